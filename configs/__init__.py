@@ -1,0 +1,1 @@
+"""Bundled rigs, drive profiles, recipes and policies."""
