@@ -1,0 +1,1 @@
+"""Run logs: the recorder process, the MCAP format and the reader."""
