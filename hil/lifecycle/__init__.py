@@ -1,0 +1,1 @@
+"""A policy's way to authority on a rig, and back."""

@@ -1,0 +1,1 @@
+"""The training node, and the link between it and the rigs."""
