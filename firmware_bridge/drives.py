@@ -11,6 +11,10 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from firmware_bridge.errors import BridgeError as BridgeError
+from firmware_bridge.errors import LinkError as LinkError
+from firmware_bridge.errors import SetupError as SetupError
+
 Array: TypeAlias = NDArray[np.float64]
 
 NEVER_HEARD_S = 1e9
@@ -39,18 +43,6 @@ class Command(IntEnum):
     TORQUE = 0  # N·m
     FLUX = 1  # Vs; 0 switches an enabled induction machine off
     ENABLE = 2  # 1 or 0
-
-
-class BridgeError(Exception):
-    """Says what is wrong with a drive or its wire, and what to do next."""
-
-
-class LinkError(BridgeError):
-    """The wire failed, or cannot be opened."""
-
-
-class SetupError(BridgeError):
-    """The configuration cannot work with this drive."""
 
 
 @dataclass(frozen=True)
