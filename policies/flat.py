@@ -43,7 +43,7 @@ def wrap_flat(
     ):
         names = ", ".join(name for name, _ in signature.observation)
         raise BadPolicyFile(
-            f"The model takes shape {dimensions}, but {signature.rig} observes {observed} float32 values: {names}."
+            f"The model takes shape {dimensions}, but the rig observes {observed} float32 values: {names}."
         )
 
     low, high = training_range or ([-1.0] * observed, [1.0] * observed)
@@ -82,7 +82,7 @@ def wrap_flat(
 def _rewire(model: onnx.ModelProto, source: str, dimensions: list[int], sizes: Sequence[int]) -> None:
     """Puts our inputs and outputs around the graph, whose own names get a prefix."""
     graph = onnx.compose.add_prefix_graph(model.graph, "flat.")
-    constants = {
+    constants: dict[str, Any] = {
         "input_shape": np.array(dimensions, np.int64),
         "output_shape": np.array([1, sum(sizes)], np.int64),
         "sizes": np.array(sizes, np.int64),

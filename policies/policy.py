@@ -1,4 +1,4 @@
-"""A policy: one ONNX file whose metadata says which rig it fits, how far it may act and where it came from."""
+"""A policy: one ONNX file whose metadata says which rig it fits, how far it may act and its origin."""
 
 import hashlib
 import json

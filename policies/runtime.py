@@ -130,9 +130,9 @@ class Actor:
             for value in piece.graph.input:
                 binding.bind_ortvalue_input(value.name, borrow(value.name))
             for value in piece.graph.output:
-                kind = value.type.tensor_type
-                dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type)
-                buffers.setdefault(value.name, np.zeros([d.dim_value for d in kind.shape.dim], dtype))
+                declared = value.type.tensor_type
+                dtype = helper.tensor_dtype_to_np_dtype(declared.elem_type)
+                buffers.setdefault(value.name, np.zeros([d.dim_value for d in declared.shape.dim], dtype))
                 binding.bind_ortvalue_output(value.name, borrow(value.name))
             self._borrowed += [session, binding]
             # The Python wrapper of this call takes ten times as long as the network.

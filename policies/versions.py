@@ -55,10 +55,10 @@ class Index(BaseModel):
         self.events = [*self.events[1 - EVENTS_KEPT :], Event(action=action, id=version, detail=detail)]
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     """After a kill or a power cut, `path` holds the old content or the new. One writer at a time."""
     partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
+    with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
@@ -84,8 +84,8 @@ class Versions:
             return Index()
         except (OSError, ValidationError):
             raise PolicyError(
-                f"{self._index_file} is unreadable or from a newer hil. Restore it, or move it away and import "
-                "the files beside it again."
+                f"{self._index_file} is unreadable or from a newer hil. Restore it, or move it away "
+                "and import the files beside it again."
             ) from None
 
     @contextmanager
@@ -145,10 +145,7 @@ class Versions:
 
     def activate(self, version: str, detail: str = "") -> None:
         with self.change() as index:
-            if version in index.rolled_back:
-                raise PolicyError(
-                    f"The {self._noun} {version} was rolled back ({index.rolled_back[version]}) and stays out."
-                )
+            self._refuse_if_out(index, version)
             if version != index.active:
                 index.entries[version].kept = True
                 index.line = [*(earlier for earlier in index.line if earlier != version), version]
@@ -187,11 +184,13 @@ class Versions:
         if to.lower() == BASE_ONLY:
             return None
         target = self.resolve(to)
-        if target in index.rolled_back:
-            raise PolicyError(
-                f"The {self._noun} {target} was rolled back ({index.rolled_back[target]}) and stays out."
-            )
+        self._refuse_if_out(index, target)
         return target
+
+    def _refuse_if_out(self, index: Index, version: str) -> None:
+        if version in index.rolled_back:
+            reason = index.rolled_back[version]
+            raise PolicyError(f"The {self._noun} {version} was rolled back ({reason}) and stays out.")
 
 
 def _id_of(data: bytes) -> str:

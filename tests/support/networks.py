@@ -66,3 +66,18 @@ def act(actor, observation, base, noise=None):
         actor.noise[span] = 0 if noise is None else noise[span]
         actor.run(level)
     return actor.residual.copy()
+
+
+def flat_model(shape=(1, 8), outputs=4, opset=17):
+    """A linear model as another tool would export it, and its weights."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    weight = np.random.default_rng(0).normal(0, 0.3, (shape[-1], outputs)).astype(np.float32)
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["observation", "weight"], ["action"])],
+        "theirs",
+        [helper.make_tensor_value_info("observation", TensorProto.FLOAT, shape)],
+        [helper.make_tensor_value_info("action", TensorProto.FLOAT, [*shape[:-1], outputs])],
+        [numpy_helper.from_array(weight, "weight")],
+    )
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]), weight
