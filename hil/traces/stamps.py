@@ -15,7 +15,7 @@ _DAY_S = 86_400
 def stamp_seconds(name: str, cells: list[str], lines: list[int]) -> Floats:
     """Seconds from the first row's day."""
     clock_s = np.empty(len(cells))
-    dates = []
+    dates: list[str] = []
     for index, cell in enumerate(cells):
         stamp = CLOCK.fullmatch(tidy(cell))
         if not stamp or (dates and bool(stamp["date"]) != bool(dates[0])):

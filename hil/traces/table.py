@@ -133,7 +133,7 @@ def _header_row(above: list[Row], width: int) -> int | None:
 
 
 def _names(cells: list[str], width: int) -> list[str]:
-    """A header that does not split as the data does, such as `Time, secs Speed, mph`, splits after units."""
+    """A header that does not split as the data does (`Time, secs Speed, mph`) splits after units."""
     cells = [cells[0].lstrip("#/% "), *cells[1:]] if _is_comment(cells) else cells
     if len(cells) > width and not cells[0]:
         cells = cells[1:] if len(cells) == width + 1 and all(cells[1:]) else cells
