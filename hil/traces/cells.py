@@ -32,7 +32,6 @@ class Cells(NamedTuple):
 
     rows: Iterator[Row]
     form: str
-    from_sheet: bool = False
 
 
 def read_cells(path: Path, sheet: str | None) -> Cells:
@@ -104,7 +103,7 @@ def _sheet_cells(data: bytes, wanted: str | None) -> Cells:
         if wanted is not None and wanted not in book.sheet_names:
             raise BadInput(f"it has no sheet {wanted!r}. Its sheets are {', '.join(book.sheet_names)}.")
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
             for name in ([wanted] if wanted else book.sheet_names)
         }
     except (CalamineError, zipfile.BadZipFile) as error:
@@ -120,7 +119,7 @@ def _sheet_cells(data: bytes, wanted: str | None) -> Cells:
             f"Add one to the file's name, as in 'FILE#{tables[0]}'."
         )
     name = (tables or list(sheets))[0]
-    return Cells(_sheet_rows(sheets[name]), f"sheet {name!r}", from_sheet=True)
+    return Cells(_sheet_rows(sheets[name]), f"sheet {name!r}")
 
 
 def _check_unpacked_size(data: bytes) -> None:
@@ -159,4 +158,6 @@ def _cell_text(cell: object) -> str:
         return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
     if type(cell) is datetime.date:  # A time stamp that falls on midnight.
         return f"{cell} 00:00:00"
+    if isinstance(cell, float) and re.fullmatch(r".*\.\d{3}", repr(cell)):
+        return f"{cell}0"  # Shows that the point does not group thousands.
     return str(cell)

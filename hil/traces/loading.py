@@ -73,12 +73,13 @@ def _read(
         None if ":" in time_cells[0] else Numbers("time", time_cells, lines, units.time_unit_in(time_name))
     )
     marks = {mark for numbers in (times, *speeds) if numbers for mark in numbers.decimal_marks}
-    marks = marks or ({"."} if cells.from_sheet else set())
 
     if times is None:
         time_s, time_unit = stamp_seconds(time_name, time_cells, lines), "time stamps"
     else:
         time_s = _times(times, marks) * units.TIME_UNITS[times.unit or "s"]
+        if times.unit is None:
+            _refuse_unlikely_seconds(time_s, table.title(chosen[0]), is_duration=bool(segments))
         time_unit = times.unit or "s (the file names no time unit)"
     scale = _metres_per_second(unit, metres_per_radian)
     speed_m_s = [_speeds(speed, marks, unit) * scale for speed in speeds]
@@ -134,6 +135,15 @@ def _times(times: Numbers, marks: set[str]) -> Floats:
         return preferred
     alternative = times.read(None if _grouping(marks) == mark else mark)
     return alternative if (np.diff(alternative) >= 0).all() else preferred
+
+
+def _refuse_unlikely_seconds(values: Floats, title: str, is_duration: bool) -> None:
+    """Spreadsheets count days and many loggers milliseconds since 1970, and neither says so."""
+    if not is_duration and (0 < values[-1] - values[0] < 1 or values[0] > 1e11):
+        raise BadInput(
+            f"{title} runs from {values[0]:.12g} to {values[-1]:.12g}, which does not look like seconds. "
+            "Put the unit in its name: time_s, time_ms or time_days."
+        )
 
 
 def _speeds(speeds: Numbers, marks: set[str], unit: str) -> Floats:

@@ -36,10 +36,7 @@ class Table:
                 continue
             if len(cells) != width:
                 if len(cells) > width and is_value(cells[width]):
-                    raise BadInput(
-                        f"line {line} has {len(cells)} values, but the table has {width} columns. If a comma "
-                        "is also the decimal sign, save the file with semicolons between the columns."
-                    )
+                    raise _too_many_values(line, len(cells), width)
                 cells = cells + [""] * (width - len(cells))
             if cells[key] or any(cells[column] for column in columns):
                 lines.append(line)
@@ -73,10 +70,14 @@ def find_table(rows: Iterator[Row]) -> Table:
     start = _first_data_row(head, counts)
     sample = [cells for (_, cells), count in zip(head[start:], counts[start:], strict=True) if count][:20]
     filled = sorted({column for cells in sample for column, cell in enumerate(cells) if is_value(cell)})
-    width = min(len(cells) for cells in sample)
+    # Remarks to the right of the values need no name.
+    width = min(max(i for i, cell in enumerate(cells, 1) if is_value(cell)) for cells in sample)
+    width = max(width, min(2, len(filled)))
 
     top = _header_row(head[:start], width)
     if top is None:
+        if start and len(head[start - 1][1]) > 1 and _is_header(head[start - 1][1]) and not counts[start - 1]:
+            raise _too_many_values(head[start][0], width, len(head[start - 1][1]))
         return Table([""] * max(width, len(sample[0])), filled, [], chain(head[start:], rows))
     # Units may have a row of their own. A row with a value in it is data, even if it is damaged.
     start = next(index for index in range(top + 1, start + 1) if counts[index])
@@ -89,6 +90,13 @@ def find_table(rows: Iterator[Row]) -> Table:
         for column in range(max(width, *map(len, parts)))
     ]
     return Table(names, [c for c in filled if c < len(names)], header, chain(head[start:], rows))
+
+
+def _too_many_values(line: int, values: int, columns: int) -> BadInput:
+    return BadInput(
+        f"line {line} has {values} values, but the table has {columns} columns. Give every column a name. "
+        "If a comma is also the decimal sign, save the file with semicolons between the columns."
+    )
 
 
 def _first_data_row(head: list[Row], counts: list[int]) -> int:
@@ -104,7 +112,7 @@ def _first_data_row(head: list[Row], counts: list[int]) -> int:
                     position -= 1
                 return plain[position]
     raise BadInput(
-        f"no row of numbers was found in its first {HEAD_ROWS} rows. A trace has a time and a speed in each row."
+        f"no row of numbers was found in its first {HEAD_ROWS} rows. Each row needs a time and a speed."
     )
 
 
@@ -134,9 +142,9 @@ def _header_row(above: list[Row], width: int) -> int | None:
 
 def _names(cells: list[str], width: int) -> list[str]:
     """A header that does not split as the data does (`Time, secs Speed, mph`) splits after units."""
-    cells = [cells[0].lstrip("#/% "), *cells[1:]] if _is_comment(cells) else cells
-    if len(cells) > width and not cells[0]:
-        cells = cells[1:] if len(cells) == width + 1 and all(cells[1:]) else cells
+    if _is_comment(cells):
+        first = cells[0].lstrip("#/% ")
+        cells = [first, *cells[1:]] if first or len(cells) != width + 1 else cells[1:]
     if len(cells) == width:
         return cells
     names = [""]

@@ -10,7 +10,7 @@ from hil.errors import BadInput
 ROAD_UNITS = {"m/s": 1.0, "km/h": 1 / 3.6, "mph": 0.44704}
 SHAFT_UNITS = {"rpm": math.pi / 30, "rad/s": 1.0}
 UNIT_CHOICES = "km/h, m/s, mph, rpm or rad/s"
-TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0}
+TIME_UNITS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "min": 60.0, "h": 3600.0, "days": 86_400.0}
 
 _SECOND = r"(?:s|secs?|seconds?)"
 _HOUR = r"(?:h|hrs?|hours?)"
@@ -28,6 +28,7 @@ _TIME_SPELLINGS = {
     "ns": r"ns|nsecs?|nanos|nanoseconds?",
     "min": r"mins?|minutes?",
     "h": _HOUR,
+    "days": "days",
 }
 _TIME_WORDS = r"t|times?|timestamps?|datetime|elapsed|clock|utc|zeit|uhrzeit|temps|tiempo|tempo|tijd"
 _SPEED_WORDS = r"v|vel|\w*speed|velocity|spd|\w*geschwindigkeit|drehzahl|vitesse|velocidad|snelheid"

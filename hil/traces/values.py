@@ -33,10 +33,12 @@ def tidy(cell: str) -> str:
 def is_value(cell: str) -> bool:
     """Whether the cell holds a number, perhaps with a unit, or a time stamp."""
     cell = tidy(cell[:80])
+    if CLOCK.fullmatch(cell):
+        return True
     if number := _NUMBER.fullmatch(cell):
         unit = number["unit"]
         return not unit or units.is_time_unit(unit) or units.speed_unit_in(unit) is not None
-    return CLOCK.fullmatch(cell) is not None
+    return False
 
 
 def shown(cell: str) -> str:
@@ -102,6 +104,8 @@ class Numbers:
     def read(self, grouping: str | None) -> Floats:
         """The values, where `grouping` is the mark that groups thousands if it stands where it could."""
         cells = self.cells
+        if "," in self._text and "." in self._text:
+            cells = [_ungrouped(c, min(".,", key=c.find)) if "," in c and "." in c else c for c in cells]
         if grouping and grouping in self._text:
             cells = [_ungrouped(cell, grouping) for cell in cells]
         if "," in self._text:
