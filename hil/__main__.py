@@ -1,0 +1,22 @@
+"""The `hil` command."""
+
+import os
+import sys
+
+
+def main() -> None:
+    # Idle numerical thread pools spin, and would take time from the loop.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    # A stop waits for no import that it can do without, and no mistyped option prevents it.
+    if sys.argv[1:2] == ["estop"] and not {"--help", "-h"} & set(sys.argv):
+        from hil.estop import main as estop
+
+        sys.exit(estop(sys.argv[2:]))
+    from hil.cli.app import main as run
+
+    run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Rigs: the one extension point. `kind.py` says what a rig consists of."""

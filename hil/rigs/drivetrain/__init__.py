@@ -1,0 +1,1 @@
+"""Induction machines geared to one load: the plant of the dual and the single drive."""
