@@ -1,4 +1,4 @@
-"""What every emulated inverter shares. Time is passed in, so a test can step it in lock-step with its host."""
+"""What every emulated inverter shares. Time is passed in, so tests can run it in lock-step with its host."""
 
 import math
 from abc import ABC, abstractmethod

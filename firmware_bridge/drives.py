@@ -106,7 +106,7 @@ class Drives(ABC):
         """Set up and check the drives, leaving them disabled and the receive queue empty."""
 
     def poll(self, now: float) -> None:  # noqa: B027
-        """In listen-only runs, instead of `write`: ask for feedback with read-only requests, if it needs asking."""
+        """In listen-only runs, instead of `write`: send the read-only requests that feedback needs."""
 
     def clear_faults(self, now: float) -> None:  # noqa: B027
         """Ask the drives to clear their faults, which enables nothing."""

@@ -143,8 +143,8 @@ class WireDrives(Drives):
                 self.write(np.zeros_like(command), now)
                 self.phases = [DROPPED] * len(enables)
                 raise LinkError(
-                    f"The command for {self.names[drive]} ({torques[drive]} N·m, {fluxes[drive]} Vs) does not "
-                    "fit its frame, so all drives were disabled. Lower the rig's limits."
+                    f"The command for {self.names[drive]} ({torques[drive]} N·m, {fluxes[drive]} Vs) "
+                    "does not fit its frame, so all drives were disabled. Lower the rig's limits."
                 )
         frames: list[Frame] = []
         for drive, enable in enumerate(enables):

@@ -156,7 +156,8 @@ def _check_ratings(drives: "WireDrives", drive: int, ratings: Ratings, demands: 
         yield _verdict("speed rating", speed <= ratings.speed_max_rad_s, found, "Lower the rig's speed limit")
     if ratings.current_max_a is not None:
         # No verdict: a trip level belongs above the current that the drive limits itself to.
-        found = f"the rig trips at {demands.current_max_a[drive]:g} A, and the drive is rated {ratings.current_max_a:g}"
+        current = demands.current_max_a[drive]
+        found = f"the rig trips at {current:g} A, and the drive is rated {ratings.current_max_a:g}"
         yield Finding("current rating", True, found)
     yield _check_timeout(ratings, demands)
     known = drives.identities.setdefault(drive, ratings.identity)

@@ -94,7 +94,7 @@ def open_drives(target: str, link: dict[str, Any], drive_names: Sequence[str], f
         opened = open_link(wire)
         held.callback(opened.close)
         drives = protocol.host(opened, setup, Clock())
-        drives.wire = wire
+        drives.wire = wire._replace(channel=opened.stable_name) if wire.interface == "tty" else wire
         drives.held = held.pop_all()
     return drives
 

@@ -61,7 +61,7 @@ def record_armed(recipe: dict[str, Any], control_address: str) -> None:
         "control_address": control_address,
         "pid": os.getpid(),
         "start_time": _start_time(os.getpid()),
-        "recipe": recipe,
+        "recipe": {**recipe, "pty_created": _pty_created(recipe["name"])},
     }
     try:
         path = _record_path(recipe)
@@ -103,6 +103,8 @@ def take_wire(armed: ArmedWire, patience_s: float = PATIENCE_S) -> None:
             wire, plans = from_recipe(armed.recipe)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise LinkError("its record is damaged, or from another version of hil") from error
+        if armed.recipe.get("pty_created", 0) != _pty_created(wire.name):
+            raise LinkError("that pseudo-terminal was closed")  # its number may be someone's shell by now
         lock = _wait_for_lock(wire.name)
         try:
             with closing(open_link(wire)) as link:
@@ -158,6 +160,12 @@ def _start_time(pid: int) -> int:
     """In clock ticks since boot: with the pid, it names one process."""
     with open(f"/proc/{pid}/stat", "rb") as file:
         return int(file.read().rpartition(b")")[2].split()[19])
+
+
+def _pty_created(name: str) -> int:
+    with suppress(FileNotFoundError):
+        return os.stat(name).st_ctime_ns if name.startswith("/dev/pts/") else 0
+    return -1
 
 
 def _end_supervisor(armed: ArmedWire) -> None:

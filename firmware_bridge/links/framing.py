@@ -23,7 +23,7 @@ class Framing(ABC):
 
 
 class SlipFraming(Framing):
-    """hil's own: a CAN frame's 11-bit id and 8 bytes, then a CRC of both, between SLIP delimiters (RFC 1055)."""
+    """hil's own: a CAN frame's id and 8 bytes, then a CRC of both, between SLIP delimiters (RFC 1055)."""
 
     END, ESCAPE, ESCAPED_END, ESCAPED_ESCAPE = b"\xc0", b"\xdb", b"\xdb\xdc", b"\xdb\xdd"
     LENGTH = 12

@@ -30,6 +30,7 @@ class Link(ABC):
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.stable_name = name  # survives replugging
         self.backlog = False  # the last `receive` left frames waiting, so what it returned is old
         self.counts: Counter[str] = Counter()
 

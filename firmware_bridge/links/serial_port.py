@@ -1,4 +1,4 @@
-"""Serial ports and pseudo-terminals. pyserial sets a port up; reads and writes go straight to its descriptor."""
+"""Serial ports and pseudo-terminals. pyserial sets a port up; the tick uses its descriptor."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ MAX_CHUNKS_PER_RECEIVE = 2
 BITS_PER_BYTE = 10  # with the start and the stop bit
 ADVICE = {
     errno.ENOENT: "there is no such port. Plug it in, and look in /dev/serial/by-id/",
-    errno.EACCES: "permission denied. Join the port's group (`sudo usermod -aG dialout $USER`) and log in again",
+    errno.EACCES: "permission denied. Run `sudo usermod -aG dialout $USER`, and log in again",
     errno.EAGAIN: "another program is using it. Close that program",
 }
 
@@ -113,7 +113,7 @@ class StreamLink(Link):
 class SerialLink(StreamLink):
     def __init__(self, path: str, framing: Framing, baud: int, bitrate: int) -> None:
         super().__init__(path, -1, framing, baud, bitrate)
-        self.path = stable_name(path)
+        self.stable_name = stable_name(path)
         port_name = os.path.basename(os.path.realpath(path))
         self.latency_advice = (
             "shorten the USB adapter's latency timer "
@@ -128,7 +128,7 @@ class SerialLink(StreamLink):
 
         opening = SlcanFraming.opening(self.bitrate) if self.is_can else b""
         try:
-            with serial.Serial(self.path, self.baud, exclusive=True) as port:
+            with serial.Serial(self.stable_name, self.baud, exclusive=True) as port:
                 with suppress(ValueError, OSError):  # not every port has a latency timer
                     port.set_low_latency_mode(True)
                 settings = termios.tcgetattr(port.fileno())
@@ -137,10 +137,8 @@ class SerialLink(StreamLink):
                 os.write(port.fileno(), opening)
                 self.descriptor = os.dup(port.fileno())
         except (OSError, ValueError, termios.error) as error:
-            advice = ADVICE.get(getattr(error, "errno", 0), f"{error}. Is it a serial port?")
-            raise LinkError(
-                f"Cannot open {self.name}: {advice.rstrip('.')}{'' if advice[-1] == '?' else '.'}"
-            ) from error
+            advice = ADVICE.get(getattr(error, "errno", 0), f"{error}. Check that it is a serial port")
+            raise LinkError(f"Cannot open {self.name}: {advice}.") from error
         self._owed = b""
 
 

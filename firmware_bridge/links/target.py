@@ -15,7 +15,7 @@ FRAMINGS = {
     "vesc": "firmware_bridge.vendors.vesc_framing:VescFraming",
 }
 UNFIT_INTERFACES = {
-    "udp_multicast": "takes frames from anyone on the network. Use a vcan interface, or `hil emulate --target pty`",
+    "udp_multicast": "takes frames from anyone on the network. Use vcan, or `hil emulate --target pty`",
     "serial": "blocks and has no checksum. Give the port's path alone, or slcan:PATH",
 }
 NEW_PTY = "pty"

@@ -25,7 +25,7 @@ class Case:
     """What tests/support/protocols/<protocol with _ for - and .>.py gives the conformance suite as CASE."""
 
     link: dict  # the [link] table for NAMES, with 0.5 N·m per A where the protocol needs a torque constant
-    # Frames, from a source other than our encoder, that the host must send to "left" at some time while it ...
+    # Frames, not from our encoder, that the host must send to "left" at some time while it ...
     golden_disable: list  # ... holds it disabled
     golden_run: tuple  # ... holds (torque_nm, flux_vs, frames)
     golden_feedback: list  # [(frame, {Feedback row: value that the host must then show for "left"})]
@@ -57,7 +57,7 @@ class Flywheels:
 
 
 class MemoryLink(Link):
-    """One end. `sent` logs its frames; while `cut`, they are lost, and while `held` is a list, they wait there."""
+    """One end. `sent` logs its frames; while `cut` they are lost, and while `held` is a list they wait."""
 
     def __init__(self, framing=None):
         super().__init__("memory")
