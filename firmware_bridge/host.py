@@ -52,6 +52,7 @@ class WireDrives(Drives):
         super().__init__(count)
         self.link = link
         self.names = setup.names
+        self.emulator_only: bool = setup.link.emulator_only
         self.clock = clock
         self.capabilities = capabilities
         self.reported = [[0.0] * len(Feedback) for _ in range(count)]  # [drive][Feedback row]

@@ -164,13 +164,12 @@ def _check_ratings(drives: "WireDrives", drive: int, ratings: Ratings, demands: 
     if known != ratings.identity:
         found = f"this is {ratings.identity}, but the run began with {known}"
         yield _verdict("identity", False, found, "Connect that drive again, or start a new run")
-    if demands.emulator_only:
-        found = (
-            "it is hil's emulator"
-            if ratings.emulated
-            else "a real drive, and bundled rigs arm only the emulator"
-        )
-        yield _verdict("emulator", ratings.emulated, found, "Write a rig file for your bench with `hil init`")
+    if demands.emulator_only or drives.emulator_only:
+        found = "it is hil's emulator" if ratings.emulated else "it is a real drive"
+        advice = "Bundled rigs arm only the emulator: write a rig file for your bench with `hil init`"
+        if not demands.emulator_only:
+            advice = "Set the rig file's limits and gains for your bench, then delete link.emulator_only"
+        yield _verdict("emulator", ratings.emulated, found, advice)
 
 
 def _check_timeout(ratings: Ratings, demands: Demands) -> Finding:

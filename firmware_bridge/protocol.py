@@ -31,6 +31,7 @@ class LinkSettings(Settings):
 
     bitrate: PositiveInt = 500_000
     baud: PositiveInt = 115_200
+    emulator_only: bool = False  # `hil init` sets it, until someone has checked the example's limits
 
 
 L = TypeVar("L", bound=LinkSettings)

@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 DEFAULT_PROTOCOL = "hil"
 PROTOCOLS = {
     "hil": "firmware_bridge.native.protocol:HIL",
-    "dbc": "firmware_bridge.vendors.dbc:DBC",
-    "cascadia-pm": "firmware_bridge.vendors.cascadia:PM",
-    "cascadia-gen5": "firmware_bridge.vendors.cascadia:GEN5",
-    "odrive-0.5.6": "firmware_bridge.vendors.odrive:V056",
-    "odrive-0.6": "firmware_bridge.vendors.odrive:V06",
-    "cia402": "firmware_bridge.vendors.cia402:CIA402",
-    "vesc": "firmware_bridge.vendors.vesc:VESC",
+    "dbc": "firmware_bridge.vendors.dbc.protocol:DBC",
+    "cascadia-pm": "firmware_bridge.vendors.cascadia.protocol:PM",
+    "cascadia-gen5": "firmware_bridge.vendors.cascadia.protocol:GEN5",
+    "odrive-0.5.6": "firmware_bridge.vendors.odrive.protocol:V056",
+    "odrive-0.6": "firmware_bridge.vendors.odrive.protocol:V06",
+    "cia402": "firmware_bridge.vendors.cia402.protocol:CIA402",
+    "vesc": "firmware_bridge.vendors.vesc.protocol:VESC",
 }
 
 S = TypeVar("S", bound="Settings")

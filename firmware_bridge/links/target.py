@@ -12,7 +12,7 @@ from firmware_bridge.links.link import Link
 FRAMINGS = {
     "hil": "firmware_bridge.links.framing:SlipFraming",
     "slcan": "firmware_bridge.links.framing:SlcanFraming",
-    "vesc": "firmware_bridge.vendors.vesc_framing:VescFraming",
+    "vesc": "firmware_bridge.vendors.vesc.framing:VescFraming",
 }
 UNFIT_INTERFACES = {
     "udp_multicast": "takes frames from anyone on the network. Use vcan, or `hil emulate --target pty`",

@@ -21,7 +21,7 @@ from firmware_bridge.native.messages import (
 )
 from firmware_bridge.native.settings import NativeSetup, capabilities, nodes
 from firmware_bridge.native.stream import Stream
-from firmware_bridge.preflight import Ratings
+from firmware_bridge.preflight import MAX_LOAD, Ratings
 from firmware_bridge.recipe import Confirm, StopPlan
 
 SPEED, POSITION, TORQUE, CURRENT, CURRENT_D, CURRENT_Q, FLUX, DC_VOLTAGE, TEMPERATURE = range(
@@ -74,7 +74,9 @@ class NativeDrives(WireDrives):
 
     def inspect(self, drive: int, demands: Demands) -> Ratings:
         messages = self._messages[drive]
-        periods = self._periods_s(demands.rate_hz)
+        fits = self.link.load(self.traffic(demands.rate_hz)) <= MAX_LOAD
+        # A rate that will be refused must not leave the drives flooding the wire.
+        periods = self._periods_s(demands.rate_hz) if fits else (BOOT_PERIOD_S, BOOT_PERIOD_S)
         self._ratings[drive] = None
         self.transmit(self.disable_frames(drive, self.clock.now()))  # an enabled drive keeps its periods
         for _ in range(ROUND_TRIP_SAMPLES):

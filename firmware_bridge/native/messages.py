@@ -43,8 +43,8 @@ def database() -> "Database":
 
 
 def choices(message: str, signal: str) -> dict[str, int]:
-    named = database().get_message_by_name(message).get_signal_by_name(signal).choices or {}
-    return {str(name): value for value, name in named.items()}
+    named = database().get_message_by_name(message).get_signal_by_name(signal).choices
+    return {str(name): value for value, name in named.items()} if named else {}
 
 
 def counter_of(data: bytes) -> int:

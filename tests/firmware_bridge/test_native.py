@@ -210,16 +210,17 @@ def test_s1_the_timeout_must_outlast_the_hold():
     assert [finding.check for finding in failed] == ["left: time-out", "right: time-out"]
 
 
-def test_a_bundled_rig_refuses_a_real_drive():
-    bench = Bench({})
+@pytest.mark.parametrize(("bundled", "advice"), [(True, "hil init"), (False, "delete link.emulator_only")])
+def test_a_bundled_or_unreviewed_rig_refuses_a_real_drive(bundled, advice):
+    bench = Bench({"emulator_only": not bundled})
     identity = bench.device.units[1].messages.identity
     pack = identity.pack
     identity.pack = lambda values, counter: pack((values[0], 0, *values[2:]), counter)
-    (failed,) = bench.preflight()
+    (failed,) = bench.preflight(emulator_only=bundled)
     assert failed.check == "right: emulator"
-    assert "hil init" in failed.detail
+    assert advice in failed.detail
     assert not bench.host.emulated
-    assert bench.preflight(emulator_only=False) == []
+    assert (bench.preflight(emulator_only=False) == []) == bundled
 
 
 def test_u3_another_drive_at_the_same_node_is_refused():

@@ -1,0 +1,53 @@
+import time
+from contextlib import closing
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from hil.cli.options import DEFAULT_RIG, JsonOption, RigOption, SetOption, emit, positive
+
+CLEARING_S = 0.3
+
+
+def command(
+    target: Annotated[str, typer.Option("--target", metavar="can0|/dev/ttyX", help="The drives' wire.")],
+    rig: RigOption = DEFAULT_RIG,
+    settings: SetOption = None,
+    rate: Annotated[
+        float | None, typer.Option("--rate", metavar="HZ", callback=positive, help="By default the rig's.")
+    ] = None,
+    clear_faults: Annotated[
+        bool, typer.Option("--clear-faults", help="Clear the drives' faults first.")
+    ] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the wire and the drives against the rig, as every arming does. It enables nothing."""
+    from firmware_bridge.drives import Finding, LinkError
+    from firmware_bridge.registry import open_drives
+    from hil.commissioning.bench import demands_of, shortcomings
+    from hil.rigs.rig import load_rig
+
+    loaded = load_rig(rig, [*(settings or ()), *([f"rate_hz={rate}"] if rate else [])])
+    findings = [Finding("rig", True, f"{loaded.config.name} is valid")]
+    if target != "sim":
+        try:
+            with closing(
+                open_drives(target, loaded.config.link, loaded.kind.drives, loaded.folder)
+            ) as drives:
+                found = drives.preflight(demands_of(loaded))
+                if clear_faults:
+                    drives.clear_faults(time.monotonic())
+                    time.sleep(CLEARING_S)
+                    found = drives.preflight(demands_of(loaded))
+                findings += found + [
+                    Finding("note", True, text) for text in shortcomings(loaded, drives.capabilities)
+                ]
+        except LinkError as error:
+            findings.append(Finding("wire", False, str(error)))
+    failed = sum(not finding.passed for finding in findings)
+    width = max(len(finding.check) for finding in findings)
+    lines = [f"{'ok' if f.passed else 'FAIL':4}  {f.check:{width}}  {f.detail}" for f in findings]
+    verdict = f"Not ready to arm: {failed} failed." if failed else "Ready to arm."
+    emit(as_json, {"passed": not failed, "findings": [*map(asdict, findings)]}, "\n".join([*lines, verdict]))
+    raise typer.Exit(1 if failed else 0)
