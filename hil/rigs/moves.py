@@ -28,7 +28,7 @@ class Move(NamedTuple):
 
 
 def point_to_point(name: str, start: Array, moves: Iterable[Move], period_s: float) -> Reference:
-    """Minimum-jerk moves from rest to rest, each followed by its dwell, with a row for every tick in motion."""
+    """Minimum-jerk moves from rest to rest, each followed by its dwell. Every tick in motion has a row."""
     rows, tick, pose, rest = [], 0, np.asarray(start, float), np.zeros(2 * len(start))
     for to, move_s, dwell_s in moves:
         if ticks := round(move_s / period_s):
@@ -95,8 +95,8 @@ def load_moves(rig: "Rig", cycle: str, column: str | None, unit: str | None, oth
     path = Path(cycle).expanduser()
     if not path.exists():
         raise BadInput(
-            f"The cycle {cycle!r} is not one of this rig's. Give {others}random:SEED[:SECONDS], or a file with the "
-            f"columns {_header(rig)}."
+            f"The cycle {cycle!r} is not one of this rig's. Give {others}random:SEED[:SECONDS], or a file "
+            f"with the columns {_header(rig)}."
         )
     try:
         return through_points(path.name, *_read(rig, path), rig.period_s)

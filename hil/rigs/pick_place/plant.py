@@ -16,7 +16,7 @@ STEP_MAX_S = 0.0025
 
 def state(model: Model) -> dict[str, Any]:
     """Empty and at rest at the place station, where a cycle ends."""
-    still = dict.fromkeys(("speed", "current"), [0.0, 0.0])
+    still = {"speed": [0.0, 0.0], "current": [0.0, 0.0]}
     return still | {"angle": arm.pose_at(model, model.place_m), "holding": 0.0, "payload": 0.0}
 
 
