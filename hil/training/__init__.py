@@ -1,0 +1,1 @@
+"""Training policies: recipes, transitions, and learning on the simulator."""
