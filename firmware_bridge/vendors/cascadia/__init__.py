@@ -1,0 +1,1 @@
+"""Cascadia Motion (Rinehart) PM, RM and Gen5 inverters."""

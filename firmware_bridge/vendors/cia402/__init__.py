@@ -1,0 +1,1 @@
+"""CANopen drives with a CiA 402 torque mode."""

@@ -1,0 +1,1 @@
+"""Any CAN inverter that a DBC file and a signal map describe."""

@@ -1,0 +1,103 @@
+"""The protocols `odrive-0.5.6` and `odrive-0.6`."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from firmware_bridge.drives import Capabilities
+from firmware_bridge.protocol import LinkSettings, Protocol, Setup
+from firmware_bridge.vendors.dbc.host import shared_capabilities
+from firmware_bridge.vendors.dbc.layout import Layout
+from firmware_bridge.vendors.dbc.signal_map import BUNDLED, read_dbc, read_map, validate_map
+from firmware_bridge.vendors.declared import Declared, template
+from firmware_bridge.vendors.odrive.device import ODriveDevice
+from firmware_bridge.vendors.odrive.endpoints import Endpoints, read_endpoints
+from firmware_bridge.vendors.odrive.host import ODriveDrives
+
+
+class ODriveLink(LinkSettings):
+    bitrate: PositiveInt = 250_000
+
+
+class Axis(Declared):
+    node: Annotated[int, Field(ge=0, le=62)] | None = None
+
+
+class LegacyAxis(Axis):
+    torque_constant_nm_per_a: PositiveFloat | None = None
+
+
+class ModernAxis(Axis):
+    endpoints: str | None = None
+    motor_thermistor: bool = False
+
+
+_LINK = """
+protocol = "{name}"  # see docs/drives/odrive.md
+bitrate = 250_000  # can.config.baud_rate
+"""
+
+_DECLARED = """
+# timeout_s = 0.2  # axis0.config.watchdog_timeout, with enable_watchdog on
+# torque_max_nm = 2.0  # the current limit times the torque constant
+"""
+
+_LEGACY_DRIVE = f"""
+node = {{node}}  # axis0.config.can.node_id
+# torque_constant_nm_per_a = 0.05  # motor.config.torque_constant; without it no torque is measured
+# A real ODrive is refused until you state these, because CAN gives no way to read them.{_DECLARED}"""
+
+_MODERN_DRIVE = f"""
+node = {{node}}  # axis0.config.can.node_id
+motor_thermistor = false  # true also watches the motor's temperature
+# A real ODrive is refused until hil can read its watchdog and limits, with its firmware's own file ...
+# endpoints = "flat_endpoints.json"
+# ... or you state them.{_DECLARED}"""
+
+
+def _layouts(setup: Setup[ODriveLink, Any], name: str) -> list[Layout]:
+    bound = []
+    for at, axis in enumerate(setup.drives):
+        table = read_map(BUNDLED / f"{name}.toml")
+        if isinstance(axis, LegacyAxis) and axis.torque_constant_nm_per_a:
+            table["feedback"]["torque"] = {"signal": "Iq.Measured", "gain": axis.torque_constant_nm_per_a}
+        if isinstance(axis, ModernAxis) and axis.motor_thermistor:  # NaN where there is none
+            table["feedback"]["temperature"].append("Temperatures.Motor")
+        node = at if axis.node is None else axis.node
+        bound.append(Layout(read_dbc(BUNDLED / "odrive.dbc"), validate_map(table), node << 5))
+    return bound
+
+
+def _endpoints(setup: Setup[ODriveLink, Any]) -> list[Endpoints | None]:
+    return [
+        read_endpoints(setup.folder / axis.endpoints, f"link.drives.{name}.endpoints")
+        if isinstance(axis, ModernAxis) and axis.endpoints
+        else None
+        for name, axis in zip(setup.names, setup.drives, strict=True)
+    ]
+
+
+def _protocol(name: str, legacy: bool) -> Protocol[ODriveLink, Any]:
+    def capabilities(setup: Setup[ODriveLink, Any]) -> Capabilities:
+        _endpoints(setup)
+        return shared_capabilities(setup.names, _layouts(setup, name), "node")
+
+    return Protocol(
+        summary="ODrive v3 with firmware 0.5.6" if legacy else "ODrive Pro, S1 and Micro with firmware 0.6",
+        link_settings=ODriveLink,
+        drive_settings=LegacyAxis if legacy else ModernAxis,
+        capabilities=capabilities,
+        host=lambda link, setup, clock: ODriveDrives(
+            link, setup, clock, _layouts(setup, name), _endpoints(setup), legacy
+        ),
+        device=lambda link, setup, plant, plates: ODriveDevice(
+            link, setup, plant, plates, _layouts(setup, name), _endpoints(setup), legacy
+        ),
+        template=template(
+            _LINK.format(name=name), lambda at: (_LEGACY_DRIVE if legacy else _MODERN_DRIVE).format(node=at)
+        ),
+    )
+
+
+V056 = _protocol("odrive-0.5.6", legacy=True)
+V06 = _protocol("odrive-0.6", legacy=False)

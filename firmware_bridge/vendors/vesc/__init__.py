@@ -1,0 +1,1 @@
+"""VESC motor controllers over UART or USB."""
