@@ -4,6 +4,7 @@ Values are SI, and signed in the rig's frame. Arrays have one row per signal and
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, Protocol, TypeAlias
@@ -87,6 +88,7 @@ class Drives(ABC):
     def __init__(self, count: int) -> None:
         self.feedback: Array = np.zeros((len(Feedback), count))
         self.feedback[Feedback.AGE] = NEVER_HEARD_S
+        self.counts: Counter[str] = Counter()  # of frames lost, corrupted and so on, by kind
 
     @abstractmethod
     def read(self, now: float) -> None:

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from enum import Enum
@@ -60,7 +59,7 @@ class WireDrives(Drives):
         self.flux_field_vs = math.inf
         self.lapse_s = [ANSWER_PATIENCE_S] * count  # pre-flight sets this to each drive's time-out
         self.phases = [OFF] * count
-        self.counts: Counter[str] = link.counts
+        self.counts = link.counts
         self.round_trips_s: list[float] = []
         self.identities: dict[int, str] = {}
         self.beacons: set[int] = set()

@@ -5,7 +5,6 @@ import random
 import tomllib
 from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +13,10 @@ from firmware_bridge import registry
 from firmware_bridge.drives import Command, Feedback, LinkError, SetupError
 from firmware_bridge.links.target import Wire
 from firmware_bridge.recipe import from_recipe, stop_drives
+from hil.commissioning.bench import demands_of, link_for, nameplates
+from hil.plant import SimulatedPlant
+from hil.reference import Reference
+from hil.rigs.rig import load_rig
 from tests.support.bench import NAMEPLATE, NAMES, Bench
 
 SETTLE_S = 0.3
@@ -24,14 +27,7 @@ def module_name(protocol):
     return protocol.replace("-", "_").replace(".", "_")
 
 
-WITH_CASE = [
-    name
-    for name in registry.PROTOCOLS
-    if (Path(__file__).parents[1] / "support/protocols" / f"{module_name(name)}.py").exists()
-]
-
-
-@pytest.fixture(params=WITH_CASE)
+@pytest.fixture(params=registry.PROTOCOLS)
 def protocol(request):
     return request.param
 
@@ -300,3 +296,32 @@ def test_random_frames_crash_neither_side(running):
             except LinkError as error:
                 assert "keep being" in str(error)
     assert running.host.feedback[Feedback.AGE].max() >= 0
+
+
+def test_the_single_drive_rig_follows_its_trace_as_on_the_simulator(protocol):
+    rig = load_rig("single-drive")
+    link = link_for(rig, protocol)
+    reference = Reference.linear("hill", [0, 1, 4, 5, 8], [0, 0, 24, 24, 6])
+    flux_command = registry.capabilities(link, rig.kind.drives, rig.folder).flux_command
+    plant = SimulatedPlant(rig, flux_command=flux_command)
+    bench = Bench(link, rig.kind.drives, rig.folder, nameplates(rig)[0], rig.config.rate_hz, plant)
+    assert [finding for finding in bench.host.preflight(demands_of(rig)) if not finding.passed] == []
+
+    def follow(feedback, command_drives):
+        """The rig's speed loop; the service's own runs over a wire are in tests/hil/test_wired_runs.py."""
+        integral, errors = 0.0, []
+        for time_s in np.arange(0, reference.duration_s, rig.period_s):
+            errors.append(
+                np.interp(time_s, reference.time_s, reference.values[:, 0]) - feedback[Feedback.SPEED, 0]
+            )
+            command_drives(rig.gains.kp_nm_s_rad * errors[-1] + integral)
+            integral += rig.gains.ki_nm_rad * errors[-1] * rig.period_s
+        return np.abs(errors).mean()
+
+    direct = SimulatedPlant(rig, flux_command=flux_command)
+    expected = follow(
+        direct.feedback, lambda torque: direct.step(np.array([[torque], [1], [1]]), rig.period_s)
+    )
+    assert follow(bench.host.feedback, lambda torque: bench.run(0, torque, 1.0)) == pytest.approx(
+        expected, rel=0.05
+    )
