@@ -19,9 +19,9 @@ from safety.core.records import Dtype, Record, Shape, fields
 def control_dtype(shape: Shape) -> Dtype:
     return np.dtype(
         [("memory", shape.memory), ("blank_memory", shape.memory)]
-        + fields("arming decision blend blend_s")
-        # `share` turns the policy's output into a share of the supervisor's bound; `faded` is what a blend leaves.
-        + fields("relative span share held faded feedforward base_only", shape.level_outputs)
+        + fields("arming decision blend blend_s share")
+        # `share` is 0 for a policy in shadow, and `faded` is the action that a blend is leaving.
+        + fields("relative span held faded feedforward base_only", shape.level_outputs)
     )
 
 
@@ -29,7 +29,7 @@ def apply_level(w: Record, level: int) -> None:
     """Eq. 2, 3 and 14 of Staessens et al. (2023): u = base + β a (base, or the level's scale) + feedforward."""
     c, x, answer = w.control, w.tick.sensed, w.tick.answer
     for index in range(level_start(level), level_start(level + 1)):
-        action = c.blend * c.share[index] * c.held[index] + (1.0 - c.blend) * c.faded[index]
+        action = c.blend * c.share * c.held[index] + (1.0 - c.blend) * c.faded[index]
         base = answer.base[index]
         answer.action[index] = action
         answer.feedforward[index] = x.feedforward_authority * c.feedforward[index]
@@ -65,6 +65,9 @@ def begin_tick(w: Record) -> bool:
     answer.decided = 1.0
     answer.actor_failed = 0.0
     observe(w.p, x, c.memory, answer.observation)
+    for value in answer.observation:
+        if not isfinite(value):  # a network can turn NaN into a plausible number
+            answer.actor_failed = 1.0
     prepare_level(w, 0)
     return True
 
@@ -81,12 +84,6 @@ def take_action(w: Record, level: int, residual: Array) -> None:
     apply_level(w, level)
     if level + 1 < level_count():
         prepare_level(w, level + 1)
-
-
-def keep_action(w: Record) -> None:
-    """Finish a decision without an actor."""
-    for level in range(level_count()):
-        take_action(w, level, w.control.held)
 
 
 def command_drives(w: Record) -> None:
@@ -106,13 +103,13 @@ def end_tick(w: Record) -> None:
         command_drives(w)
 
 
-def change_policy(w: Record, share: Array) -> None:
+def change_policy(w: Record, share: float) -> None:
     """Blend from the action in force to whatever is decided next."""
     c = w.control
-    for index in range(len(share)):
+    for index in range(len(c.held)):
         c.faded[index] = w.tick.answer.action[index]
         c.held[index] = 0.0
-        c.share[index] = share[index]
+    c.share = share
     c.blend = 0.0
     w.tick.answer.actor_failed = 0.0
 

@@ -3,7 +3,7 @@
 Each process has its own, and fills in only its part. The batch simulator runs all parts on one.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ from hil.cascade import control_dtype
 from hil.config import flatten
 from hil.reference import Reference, follower_dtype
 from hil.rigs.rig import Rig
-from policies.policy import Bounds
+from policies.policy import Policy
 from safety.core.records import Dtype, Record, new_record, tick_dtype
 from safety.limits import new_guard
+
+FAMILIAR_MARGIN = 0.15
 
 
 def dtype_of(values: Mapping[str, Any]) -> Dtype:
@@ -72,6 +74,7 @@ def new_world(rig: Rig, measures: Iterable[Feedback] = Feedback, **more: Record)
         w[name] = part
 
     w.tick.sensed.beta = rig.per_output(rig.bounds.beta)
+    w.tick.sensed.gains = list(rig.gain_values.values())
     w.guard.relative = w.control.relative = rig.per_output(rig.bounds.relative)
     w.guard.span = w.control.span = [signal.scale for signal in rig.level_outputs]
     w.guard.feedforward_max = rig.per_output([level.feedforward_max for level in rig.level_settings])
@@ -82,13 +85,27 @@ def new_world(rig: Rig, measures: Iterable[Feedback] = Feedback, **more: Record)
     return w
 
 
-def policy_share(rig: Rig, bounds: Bounds) -> Array:
-    """A policy never acts beyond the β that it was trained for, nor beyond the configured one."""
-    pairs = zip(bounds.beta, rig.bounds.beta, strict=True)
-    share: Array = rig.per_output(
-        [min(1.0, trained / allowed) if allowed else 0.0 for trained, allowed in pairs]
-    )
-    return share
+def beta_for(rig: Rig, policy: Policy | None, allowed: Sequence[float] | None = None) -> Array:
+    """Per level output. A policy acts neither beyond the β that it was trained for, nor beyond what is allowed."""
+    allowed = allowed or rig.bounds.beta
+    beta: Array = rig.per_output(np.minimum(allowed, policy.bounds.beta if policy else allowed))
+    return beta
+
+
+def familiar_range(rig: Rig, policy: Policy | None) -> tuple[Array, Array]:
+    """The policy's training range with a margin. One that is exploring has none."""
+    scale = np.array([signal.scale for signal in rig.kind.observation], float)
+    if policy is None or policy.training_range is None:
+        return -np.inf * scale, np.inf * scale
+    low, high = np.array(policy.training_range.low), np.array(policy.training_range.high)
+    margin = FAMILIAR_MARGIN * np.maximum(high - low, scale)
+    return low - margin, high + margin
+
+
+def admit_policy(rig: Rig, w: Record, policy: Policy) -> None:
+    """Tell the supervisor's side of a world about the policy that will act."""
+    w.tick.sensed.beta = beta_for(rig, policy)
+    w.guard.familiar_low, w.guard.familiar_high = familiar_range(rig, policy)
 
 
 def repeats_smoothly(rig: Rig, reference: Reference) -> bool:

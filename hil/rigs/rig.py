@@ -82,9 +82,9 @@ def _dispatch(level_laws: Sequence[Law], first: int = 0) -> Law:
 class Rig:
     """Checks on construction that the rig file fits its kind."""
 
-    def __init__(self, config: Config, origin: Origin) -> None:
+    def __init__(self, config: Config, origin: Origin, kind: RigKind | None = None) -> None:
         self.config, self.origin = config, origin
-        self.kind = kind = _load_kind(config.kind, origin)
+        self.kind = kind = kind or _load_kind(config.kind, origin)
         self.model: Any = validate(kind.model, config.model, origin, "model.")
         self.gains: Any = validate(kind.gains, config.gains, origin, "gains.")
         self.period_s = 1 / config.rate_hz
@@ -151,7 +151,7 @@ class Rig:
     def changed(self, changes: Mapping[str, Any]) -> "Rig":
         """The same rig with some dotted keys changed."""
         tree = merge(self.config.model_dump(), nest(changes))
-        return Rig(validate(Config, tree, self.origin), self.origin)
+        return Rig(validate(Config, tree, self.origin), self.origin, self.kind)
 
     def export(self) -> Tree:
         """JSON-able, for `restore` in another process or from a run log."""
@@ -163,11 +163,28 @@ class Rig:
         return cls(validate(Config, exported["config"], origin), origin)
 
     @cached_property
+    def gain_values(self) -> dict[str, float]:
+        """Flat, in the order of `p.gains`. The items of a list are `name.0`, `name.1` and so on."""
+        values = {}
+        for key, gain in flatten(self.gains.model_dump(exclude_none=True)):
+            listed = isinstance(gain, list | tuple)
+            values |= {f"{key}.{index}": float(item) for index, item in enumerate(gain)} if listed else {key: float(gain)}
+        return values
+
+    @cached_property
     def shape(self) -> Shape:
         kind = self.kind
         memory = np.dtype(fields(" ".join(signal.name for signal in kind.memory) or "unused"))
-        counts = kind.drives, kind.outputs, kind.preview_s, kind.derived, self.level_outputs, kind.observation
-        return Shape(*map(len, counts), memory)  # type: ignore[call-arg,arg-type]
+        return Shape(
+            drives=len(kind.drives),
+            outputs=len(kind.outputs),
+            previews=len(kind.preview_s),
+            derived=len(kind.derived),
+            level_outputs=len(self.level_outputs),
+            observations=len(kind.observation),
+            gains=len(self.gain_values),
+            memory=memory,
+        )
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -199,7 +216,7 @@ class Rig:
             observation=tuple((signal.name, signal.unit) for signal in self.kind.observation),
             levels=tuple((level.name, tuple(s.name for s in level.outputs)) for level in self.kind.levels),
             hold_s=self.config.residual.hold_s,
-            gains=dict(flatten(self.gains.model_dump())),
+            gains=self.gain_values,
         )
 
     @cached_property

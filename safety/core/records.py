@@ -29,6 +29,7 @@ class Shape:
     derived: int
     level_outputs: int
     observations: int
+    gains: int
     memory: Dtype
 
     @property
@@ -71,6 +72,7 @@ def sensed_dtype(shape: Shape) -> Dtype:
         + fields("smooth_speed expected_acceleration", shape.drives)
         + fields("derived derived_ahead", shape.derived)
         + fields("beta", shape.level_outputs)
+        + fields("gains", shape.gains)
     )
 
 
