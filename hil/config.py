@@ -100,6 +100,11 @@ class Origin:
     def bundled(self) -> bool:
         return self.path.is_relative_to(BUNDLED)
 
+    @property
+    def names_cycle(self) -> bool:
+        """A user's rig must choose its trace itself, not inherit a bundled rig's."""
+        return self.bundled or not Path(self.sources.get("cycle", BUNDLED)).is_relative_to(BUNDLED)
+
     def error(self, key: str, problem: str) -> BadInput:
         related = [at for known, at in self.sources.items() if f"{known}.".startswith(f"{key}.")]
         where = "--set" if "--set" in related else related[-1] if related else self.path

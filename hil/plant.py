@@ -126,13 +126,13 @@ class SimulatedPlant:
         self.bench.plant = plant
         self.feedback = as_floats(self.bench, "drives").reshape(len(Feedback), -1)
         self.truth = as_floats(self.bench, "truth")
-        self._command = as_floats(self.bench, "command").reshape(len(Command), -1)
+        self.command = as_floats(self.bench, "command").reshape(len(Command), -1)
         self._flux_command = flux_command
-        self._advance = rig.bind(_step_and_sense, self.bench, 0.0, plant=model)
-        self._advance(0.0)
+        self.advance = rig.bind(_step_and_sense, self.bench, 0.0, plant=model)
+        self.advance(0.0)
 
     def step(self, command: Array, dt: float) -> None:
-        self._command[:] = command
+        self.command[:] = command
         if not self._flux_command:
-            self._command[Command.FLUX] = -1.0
-        self._advance(dt)
+            self.command[Command.FLUX] = -1.0
+        self.advance(dt)

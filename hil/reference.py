@@ -56,7 +56,7 @@ class Reference:
 
 def follower_dtype(shape: Shape) -> Dtype:
     return np.dtype(
-        fields("row hold_ticks ticks_to_decision repeats manual", kind=np.int64)
+        fields("row hold_ticks ticks_to_decision repeats manual rejoin", kind=np.int64)
         + fields("arming trials")
         + fields("preview_s", shape.previews)
         + fields("offset lead_in setpoint", shape.outputs)
@@ -86,15 +86,16 @@ def follow(f: Record, x: Record, table: Array) -> None:
     """Fill the tick's reference while running.
 
     Each arming starts the trace again from the measured output: the difference is an offset that shrinks
-    at the lead-in rate. A manual set-point is reached in the same way.
+    at the lead-in rate. `rejoin` does the same from the present reference, to and from a manual set-point.
     """
     outputs = len(x.reference)
     if f.arming != x.arming:
         f.arming = x.arming
         f.row = f.ticks_to_decision = f.manual = 0
         x.trace_s = f.trials = 0.0
+        f.rejoin = 1
         for output in range(outputs):
-            f.offset[output] = x.output[output] - table[0, 1 + output]
+            x.reference[output] = x.output[output]
     elif not f.manual:
         x.trace_s += x.dt
         if f.repeats and x.trace_s > table[-1, 0] - 1e-6:
@@ -110,13 +111,14 @@ def follow(f: Record, x: Record, table: Array) -> None:
             value = value_at(table, f.row, output, outputs, x.trace_s)
             acceleration = table[f.row, 1 + 2 * outputs + output]
             rate = table[f.row, 1 + outputs + output] + acceleration * (x.trace_s - table[f.row, 0])
-        offset = f.offset[output]
+        offset = f.offset[output] = x.reference[output] - value if f.rejoin else f.offset[output]
         if offset != 0.0:
             f.offset[output] = remaining(offset, f.lead_in[output] * x.dt)
             rate += (f.offset[output] - offset) / x.dt
         x.reference[output] = value + offset
         x.reference_rate[output] = rate
         x.reference_acceleration[output] = acceleration
+    f.rejoin = 0
 
     if f.ticks_to_decision == 0:
         f.ticks_to_decision = f.hold_ticks

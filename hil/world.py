@@ -14,7 +14,7 @@ from hil.config import flatten
 from hil.reference import Reference, follower_dtype
 from hil.rigs.rig import Rig
 from policies.policy import Policy
-from safety.core.records import Dtype, Record, new_record, tick_dtype
+from safety.core.records import Dtype, Record, field_view, new_record, tick_dtype
 from safety.limits import new_guard
 
 FAMILIAR_MARGIN = 0.15
@@ -39,14 +39,6 @@ def record_of(values: Mapping[str, Any]) -> Record:
         if value is not None:
             field_view(record, key)[...] = value
     return record
-
-
-def field_view(record: Record, key: str) -> Any:
-    """A writable array view of a dotted field, which is far quicker to use from Python than the record."""
-    view = record.base
-    for name in key.split("."):
-        view = view[name]
-    return view
 
 
 def controller_parameters(rig: Rig) -> Record:

@@ -7,10 +7,8 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from firmware_bridge.errors import BridgeError, SetupError
 from hil import __version__
-from hil.errors import HilError
-from policies.errors import BadPolicyFile, PolicyError
+from hil.explain import explain
 
 COMMANDS = {
     "run": "Run the service.",
@@ -43,14 +41,6 @@ COMMANDS = {
     "replay": "Feed a run through today's code or another policy.",
     "faults": "Inject faults and check every reaction.",
     "bench": "Measure what rate this computer holds.",
-}
-EXTRAS = {
-    "train": ("torch", "gymnasium", "tensorboard"),
-    "study": ("dask", "distributed"),
-    "design": ("scipy", "control"),
-    "export": ("pyarrow", "asammdf"),
-    "canopen": ("canopen",),
-    "dashboard": ("aiohttp",),
 }
 
 
@@ -104,24 +94,6 @@ def _root(
 
     hil is not a rated safety function: a real rig needs a wired emergency stop.
     """
-
-
-def explain(error: BaseException) -> tuple[str, int] | None:
-    """The message and exit status for a failure that is not a bug of ours."""
-    if isinstance(error, HilError):
-        return str(error), error.exit_status
-    if isinstance(error, BridgeError | PolicyError):
-        return str(error), 2 if isinstance(error, SetupError | BadPolicyFile) else 1
-    if isinstance(error, ModuleNotFoundError):
-        package = (error.name or "").partition(".")[0]
-        for extra in (extra for extra, packages in EXTRAS.items() if package in packages):
-            return (
-                f"This needs {package}. In hil's checkout, run: {sys.executable} -m pip install '.[{extra}]'",
-                1,
-            )
-    if isinstance(error, OSError):
-        return f"{error.filename}: {error.strerror}" if error.filename else str(error), 1
-    return None
 
 
 def main() -> None:

@@ -168,7 +168,11 @@ class Rig:
         values = {}
         for key, gain in flatten(self.gains.model_dump(exclude_none=True)):
             listed = isinstance(gain, list | tuple)
-            values |= {f"{key}.{index}": float(item) for index, item in enumerate(gain)} if listed else {key: float(gain)}
+            values |= (
+                {f"{key}.{index}": float(item) for index, item in enumerate(gain)}
+                if listed
+                else {key: float(gain)}
+            )
         return values
 
     @cached_property

@@ -46,12 +46,17 @@ def new_record(dtype: Dtype) -> Record:
     return np.zeros(1, np.dtype((np.record, dtype)))[0]
 
 
+def field_view(record: Record, key: str) -> Any:
+    """A writable array view of a dotted field of a `new_record`: far quicker from Python than the record."""
+    view = record.base
+    for name in filter(None, key.split(".")):
+        view = view[name]
+    return view
+
+
 def as_floats(record: Record, *path: str) -> Array:
-    """A writable flat view of an all-float64 part of a record from `new_record`."""
-    part = record.base
-    for name in path:
-        part = part[name]
-    return cast(Array, part.view(np.float64).reshape(-1))
+    """A writable flat view of an all-float64 part of a `new_record`."""
+    return cast(Array, field_view(record, ".".join(path)).view(np.float64).reshape(-1))
 
 
 def command_dtype(shape: Shape) -> Dtype:

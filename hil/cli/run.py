@@ -1,0 +1,97 @@
+"""`hil run`"""
+
+from typing import Annotated
+
+import typer
+
+from hil.cli import options as o
+from hil.errors import Refused
+from safety.messages import Message
+
+
+def _summary_text(summary: Message, unit: str) -> str:
+    from hil.service.display import state_text, timing_text
+
+    error = "never ran" if summary["mae"] is None else f"mean error {summary['mae']:.4g} {unit}"
+    control = f"policy {summary['policy']}" if summary["policy"] else "base only"
+    counts = f"{summary['ticks']} ticks, {timing_text(summary)}, {summary['interventions']} interventions"
+    return f"{state_text(summary)}: {error}, {control}\n{counts}\nLog: {summary['log']}"
+
+
+def command(
+    target: o.TargetOption = "sim",
+    rig: o.RigOption = o.DEFAULT_RIG,
+    settings: o.SetOption = None,
+    cycle: o.CycleOption = None,
+    speed_column: o.SpeedColumnOption = None,
+    speed_unit: o.SpeedUnitOption = None,
+    policy: o.PolicyOption = None,
+    feedforward: Annotated[str | None, typer.Option(metavar="ID|active|none", help="From `hil ilc`.")] = None,
+    duration: Annotated[
+        float | None, typer.Option(metavar="S", callback=o.positive, help="By default one pass of the trace.")
+    ] = None,
+    rate: Annotated[
+        float | None, typer.Option(metavar="HZ", callback=o.positive, help="The tick rate.")
+    ] = None,
+    fast: Annotated[bool, typer.Option("--fast", help="Lock-step on simulated time.")] = False,
+    arm: Annotated[
+        bool, typer.Option("--arm", help="Arm real drives without waiting for `hil arm`.")
+    ] = False,
+    flying: Annotated[
+        bool, typer.Option("--flying", help="With --arm: start even if the rig is moving.")
+    ] = False,
+    listen_only: Annotated[bool, typer.Option("--listen-only", help="Record, and command nothing.")] = False,
+    core: Annotated[int | None, typer.Option(help="The core for supervisor and loop.")] = None,
+    seed: o.SeedOption = 0,
+    as_json: o.JsonOption = False,
+) -> None:
+    """Run the service. The simulator arms itself; real drives wait for `hil arm` or --arm.
+
+    Ctrl-C removes the torque and ends the run. After a trip the service stays up, latched, until its time ends.
+    """
+    from hil.home import Home
+    from hil.lifecycle.selection import Selection, select_policy
+    from hil.rigs.rig import load_rig
+    from hil.service.admission import unfit
+    from hil.service.display import StatusLine
+    from hil.service.drives import capabilities_of
+    from hil.service.launch import Companion, Service
+    from hil.service.plan import RunOptions
+
+    home, line = Home(), StatusLine()
+    loaded = load_rig(rig, [*(settings or []), *([f"rate_hz={rate}"] if rate else [])])
+    options = RunOptions(target, duration, fast, arm, flying, listen_only, seed, core)
+    if cycle is None and not (options.simulated or listen_only or loaded.origin.names_cycle):
+        raise Refused(
+            f"Real drives need an explicit reference: add --cycle, or `cycle` to {loaded.origin.path}."
+        )
+    reference = loaded.reference(cycle, speed_column, speed_unit)
+    selection = select_policy(home, loaded, policy, hardware=not options.simulated)
+    if (
+        policy is None
+        and selection.policy
+        and (why := unfit(loaded, selection.policy, capabilities_of(loaded, options)))
+    ):
+        selection = Selection(None, notices=[f"{why}\nControl is base-only."], preload=selection.preload)
+    table, about = None, {}
+    if feedforward:
+        from hil.ilc.store import select_feedforward
+
+        table, about["feedforward"], notices = select_feedforward(
+            home,
+            loaded,
+            reference,
+            feedforward,
+            hardware=not options.simulated,
+            policy=selection.policy and selection.policy.id,
+        )
+        selection.notices += notices
+
+    companions: list[Companion] = [line]
+    with Service(home, loaded, reference, options, selection, table, about=about, notify=line.say) as service:
+        summary = service.wait(companions)
+    o.emit(as_json, summary, _summary_text(summary, loaded.kind.outputs[0].unit))
+    if summary["problem"] and summary["problem"] != summary["reason"]:
+        raise Refused(summary["problem"])
+    if summary["problem"] or summary["state"] == "stopped":
+        raise typer.Exit(1)

@@ -1,0 +1,52 @@
+"""`hil set`"""
+
+from typing import Annotated
+
+import typer
+
+from hil.audit import audited
+from hil.cli import options as o
+from hil.errors import BadInput
+from hil.home import Home
+from hil.service.operator import Operator
+
+
+def _parse(change: str) -> tuple[str, float]:
+    key, _, value = change.partition("=")
+    try:
+        return key.strip(), float(value)
+    except ValueError:
+        raise BadInput(f"{change!r}: write KEY=NUMBER, such as beta.velocity=0.1") from None
+
+
+def _shown(value: float | None) -> str:
+    return "the trace" if value is None else f"{value:g}"
+
+
+def command(
+    changes: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...")] = None,
+    revert: Annotated[bool, typer.Option("--revert", help="Undo the last change.")] = False,
+    as_json: o.JsonOption = False,
+) -> None:
+    """Change a manual set-point, base gains or β in the running service, all together and without a bump.
+
+    Without arguments, lists what the rig's [live] table allows. Limits never change while the service runs.
+    """
+    home, values = Home(), dict(map(_parse, changes or []))
+    if values and revert:
+        raise BadInput("Give either changes or --revert.")
+    with Operator(home) as operator:
+        if not (values or revert):
+            now, ranges = operator.status()["values"], operator.presence["live"]
+            lines = [
+                f"{key} = {_shown(now[key])}  ({low:g} to {high:g})" for key, (low, high) in ranges.items()
+            ]
+            o.emit(as_json, {"values": now, "ranges": ranges}, "\n".join(lines))
+            return
+        with audited(home, "revert" if revert else "set", asked=values) as details:
+            reply = operator.order("revert") if revert else operator.order("change", values=values)
+            details["changed"] = reply["changed"]
+    lines = [f"{key}: {_shown(old)} → {_shown(new)}" for key, (old, new) in reply["changed"].items()]
+    if reply["retuned"]:
+        lines.append("The policy was made for other gains, so control is base-only until they are reverted.")
+    o.emit(as_json, reply, "\n".join(lines) or "Nothing changed.")

@@ -1,0 +1,1 @@
+"""The running service: `hil run` and its three processes."""

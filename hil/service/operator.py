@@ -1,0 +1,61 @@
+"""Operating the service that runs in a home."""
+
+from typing import Any
+
+from hil.errors import Refused
+from hil.home import Home
+from hil.service.presence import is_running, read_presence
+from safety.client import Client, NoAnswer
+from safety.messages import Message
+
+STATUS_PATIENCE_S = 3.0
+
+
+class NoService(Refused):
+    """Nothing runs in this home."""
+
+
+class Operator:
+    """Every method raises `Refused`, with the reason, unless the supervisor has carried out the request."""
+
+    def __init__(self, home: Home) -> None:
+        presence = read_presence(home) if is_running(home) else None
+        if presence is None:
+            raise NoService(f"No service is running in {home.folder}. Start one with `hil run`.")
+        self.home, self.presence = home, presence
+        self.sockets: str = presence["sockets"]
+        self._client = Client(self.sockets)
+
+    def __enter__(self) -> "Operator":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._client.close()
+
+    def status(self, timeout_s: float = STATUS_PATIENCE_S) -> Message:
+        status = self._checked("status", self._client.ask, timeout_s)
+        presence = read_presence(self.home) or self.presence
+        return status | {key: presence[key] for key in ("pids", "target", "log")}
+
+    def stop(self) -> Message:
+        """Begin to ramp down."""
+        with Client(self.sockets, "stop") as client:
+            return self._checked("stop", client.ask, STATUS_PATIENCE_S)
+
+    def order(self, op: str, timeout_s: float = 60.0, **fields: object) -> Message:
+        """`arm` (flying), `reset`, `change` (values), `revert`, `policy`, `pace` (tick) or `hold`."""
+        return self._checked(op, self._client.order, timeout_s, **fields)
+
+    def _checked(self, op: str, call: Any, timeout_s: float, **fields: object) -> Message:
+        try:
+            reply: Message = call(op, timeout_s, **fields)
+        except NoAnswer as silence:
+            if not is_running(self.home):
+                raise NoService("The service has ended.") from None
+            raise Refused(
+                f"{op}: {silence}. It may be starting; if the rig must stop, run `hil estop`."
+            ) from None
+        if not reply.pop("ok"):
+            raise Refused(f"{op} refused: {reply['reason']}")
+        del reply["id"]
+        return reply

@@ -1,0 +1,51 @@
+"""Whether a service runs in a home, and where to reach it. `hil estop` imports this, so it stays light."""
+
+import fcntl
+import json
+import os
+import time
+from typing import Any
+
+from hil.home import Home
+
+FORMAT = 1
+
+
+def take_lock(home: Home, patience_s: float = 0.5) -> int | None:
+    """The home's lock, held until every copy of this descriptor is closed; None if a service has it."""
+    descriptor = os.open(home.create().lock, os.O_RDWR | os.O_CREAT, 0o600)
+    deadline = time.monotonic() + patience_s
+    while True:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        except BlockingIOError:
+            if time.monotonic() >= deadline:
+                os.close(descriptor)
+                return None
+            time.sleep(0.01)
+
+
+def is_running(home: Home) -> bool:
+    try:
+        with open(home.lock, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False
+
+
+def read_presence(home: Home) -> dict[str, Any] | None:
+    """`sockets`, `pids`, `rig`, `target`, `hardware` and `log`. It outlives a service that was killed."""
+    try:
+        return dict(json.loads(home.service.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def write_presence(home: Home, presence: dict[str, Any]) -> None:
+    draft = home.service.with_suffix(".draft")
+    draft.write_text(json.dumps({"format": FORMAT, **presence}))
+    draft.replace(home.service)

@@ -1,0 +1,222 @@
+"""The supervisor's process: the only one that holds the wire. One tick is one round trip to the loop."""
+
+import os
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+from select import select
+from time import monotonic
+from typing import Protocol
+
+from safety.controls import Controls
+from safety.core.codes import State
+from safety.links import LoopLink, RecorderLink
+from safety.realtime import first_deadline, spin_s
+from safety.requests import RequestSocket
+
+# In lock-step, only this much silence shows that a process is dead.
+LOCK_STEP_PATIENCE_S = 10.0
+CONFIRMATION_S = 1.0
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
+_STDIN = 0
+
+
+class Ticks(Protocol):
+    """The rig's part in a tick: compiled, and over the same world as the `Controls`."""
+
+    def judge_feedback(self, tick: float, time_s: float, elapsed_s: float) -> None: ...
+
+    def judge_answer(self, answered: bool) -> None: ...
+
+    def finish(self, latency_s: float, lateness_s: float, missed: int) -> int:
+        """Account for the tick. Returns the state, or -1 if the core has events to tell."""
+
+    def flush(self) -> None:
+        """Send the recorder the ticks that it has not had."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    period_s: float
+    lock_step: bool
+    simulated: bool  # then the run ends on the spot, without a ramp
+    duration_s: float | None  # from the start; without it, the run lasts one trace from each arming
+    trace_s: float
+
+
+class Supervisor:
+    def __init__(
+        self,
+        schedule: Schedule,
+        ticks: Ticks,
+        controls: Controls,
+        loop: LoopLink,
+        recorder: RecorderLink,
+        stops: RequestSocket,
+        orders: RequestSocket,
+    ) -> None:
+        self.schedule, self._ticks, self._controls = schedule, ticks, controls
+        self._loop, self._recorder, self._stops, self._orders = loop, recorder, stops, orders
+        self.interruption: str | None = None
+        self.open_ended: Callable[[], bool] = lambda: (
+            False
+        )  # true while a manual set-point replaces the trace
+        self.tick_limit = inf  # in lock-step, wait here until it is raised
+        self.stop_after = inf  # hold-to-run: ramp down at this time of the run's clock
+        self._signalled: str | None = None
+        self._manual_s = 0.0
+        self._ending_since_s: float | None = None
+        self._loop_patience_s = LOCK_STEP_PATIENCE_S
+        self._wakeup, writer = os.pipe2(os.O_NONBLOCK)
+        signal.set_wakeup_fd(writer)
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._on_signal)
+        # Standard input is a pipe from `hil run`, and ends when that process does.
+        self._watched = [stops.descriptor, orders.descriptor, self._wakeup, _STDIN]
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        self._signalled = f"interrupted by {signal.Signals(number).name}"
+
+    def interrupt(self, reason: str) -> None:
+        """Torque off now, and end the run once the drives confirm."""
+        if not self.interruption:
+            self.interruption = reason
+            self._controls.torque_off(reason)
+
+    def _serve(self, timeout_s: float, orders: bool = True) -> bool:
+        """Sleep until something asks for attention, and give it. False once the run is interrupted."""
+        stops = self._stops
+        eager = stops.may_have_more or (orders and self._orders.may_have_more)
+        watched = self._watched if orders else [stops.descriptor, *self._watched[2:]]
+        ready = select(watched, (), (), 0.0 if eager else timeout_s)[0]
+        if ready or eager:
+            if stops.may_have_more or stops.descriptor in ready:
+                stops.serve()
+            if self._wakeup in ready:
+                os.read(self._wakeup, 64)
+                self.interrupt(self._signalled or "interrupted")
+            if _STDIN in ready:
+                self._watched.remove(_STDIN)
+                self.interrupt("`hil run` has gone")
+            if orders and (self._orders.may_have_more or self._orders.descriptor in ready):
+                self._orders.serve()
+        return not self.interruption
+
+    def _serve_stops(self) -> bool:
+        return self._serve(0.0, orders=False)
+
+    def wait_for_loop(self) -> bool:
+        """It may be compiling, so there is no time-out: `hil run` sees if it dies."""
+        self._loop.receive(inf, self._serve_stops)
+        return self._loop.ready is not None
+
+    def run(self) -> None:
+        try:
+            self._run_lock_step() if self.schedule.lock_step else self._run_real_time()
+        finally:
+            self._controls.torque_off(self.interruption or "the run has ended")
+            self._ticks.flush()
+
+    def _run_real_time(self) -> None:
+        period, spin, controls, serve = (
+            self.schedule.period_s,
+            spin_s(self.schedule.period_s),
+            self._controls,
+            self._serve,
+        )
+        origin = first_deadline(monotonic())
+        tick, slot, last_slot = 0.0, 0, -1
+        while True:
+            deadline = origin + slot * period
+            wake = deadline - spin
+            serve(max(0.0, wake - monotonic()))
+            while (left := wake - monotonic()) > 0.0:
+                serve(left)
+            if controls.blocked:
+                # The drives were disabled while an order had the wire, so that time does not count.
+                controls.blocked = False
+                origin = first_deadline(monotonic()) - slot * period
+                continue
+            while (began := monotonic()) < deadline:
+                pass
+            # Never catch up: periods that have passed are skipped, and counted.
+            skipped = int((began - deadline) / period)
+            slot += skipped
+            due = deadline + (skipped + 1) * period
+            elapsed = (slot - last_slot) * period
+            if not self._tick(tick, slot * period, elapsed, began, began, began - deadline, due, skipped):
+                return
+            tick, slot, last_slot = tick + 1.0, slot + 1, slot
+
+    def _run_lock_step(self) -> None:
+        period, tick = self.schedule.period_s, 0.0
+        while True:
+            self._serve(0.0)
+            if tick >= self.tick_limit:
+                self._ticks.flush()
+                while tick >= self.tick_limit and self._serve(0.1):
+                    self._recorder.drain(0.0, self._serve_stops)
+            self._recorder.drain(LOCK_STEP_PATIENCE_S, self._serve_stops)
+            began, now = monotonic(), tick * period
+            if not self._tick(tick, now, period, now, began, 0.0, began + self._loop_patience_s, 0):
+                return
+            tick += 1.0
+
+    def _tick(
+        self,
+        tick: float,
+        time_s: float,
+        elapsed_s: float,
+        now: float,
+        began: float,
+        lateness: float,
+        due: float,
+        skipped: int,
+    ) -> bool:
+        """`now` is the drives' clock, and `due` is when the command must be out. False after the last tick."""
+        ticks, controls = self._ticks, self._controls
+        wire = controls.wire
+        wire.read(now)
+        ticks.judge_feedback(tick, time_s, elapsed_s)
+        answered = self._loop.exchange(due, self._serve_stops)
+        ticks.judge_answer(answered)
+        wire.write(now)
+        written = monotonic()
+
+        state = ticks.finish(written - began, lateness, skipped + (written > due or not answered))
+        self._loop_patience_s = LOCK_STEP_PATIENCE_S if answered else 0.0
+        if state != controls.state:
+            controls.follow_up()
+        if controls.busy:
+            controls.progress()
+        if time_s > self.stop_after:
+            self.stop_after = inf
+            controls.stop(None, "hold-to-run was released")
+        return self._goes_on(time_s)
+
+    def _goes_on(self, time_s: float) -> bool:
+        schedule, controls = self.schedule, self._controls
+        if not self.ending:
+            if time_s + 1.5 * schedule.period_s < self._end_s():
+                return True
+            if schedule.duration_s is None and controls.state == State.RUNNING and self.open_ended():
+                self._manual_s += schedule.period_s
+                return True
+        if schedule.simulated and not self.interruption:
+            return False
+        if self._ending_since_s is None:
+            controls.stop(None, "the run has ended")
+        if self._ending_since_s is None or controls.state == State.STOPPING:
+            self._ending_since_s = time_s
+        return controls.wire.live and time_s < self._ending_since_s + CONFIRMATION_S
+
+    def _end_s(self) -> float:
+        schedule, since_s = self.schedule, self._controls.running_since_s
+        if schedule.duration_s is not None:
+            return schedule.duration_s
+        return inf if since_s is None else since_s + schedule.trace_s + self._manual_s
+
+    @property
+    def ending(self) -> bool:
+        return self.interruption is not None or self._ending_since_s is not None

@@ -1,0 +1,86 @@
+"""The drives as the supervisor holds them: failures become stops, and every arming is on record until undone."""
+
+from collections.abc import Callable
+
+from firmware_bridge import wires
+from firmware_bridge.drives import Array, Demands, Drives, Feedback
+from firmware_bridge.errors import BridgeError
+from safety.requests import Refusal
+
+
+class HeldWire:
+    """`on_failure` is told of each link failure, and must leave `command` disabled."""
+
+    def __init__(
+        self,
+        drives: Drives,
+        command: Array,
+        demands: Demands,
+        sockets: str,
+        listen_only: bool,
+        on_failure: Callable[[str], None],
+    ) -> None:
+        self.drives, self.listen_only = drives, listen_only
+        self._command, self._demands, self._sockets, self._on_failure = command, demands, sockets, on_failure
+        # True from before an arming until feedback confirms that every drive is disabled again.
+        self.live = False
+        self.failure: str | None = None
+
+    def read(self, now: float) -> None:
+        try:
+            self.drives.read(now)
+            self.failure = None
+        except BridgeError as error:
+            self._fail(error)
+
+    def write(self, now: float) -> None:
+        try:
+            if self.listen_only:
+                self.drives.poll(now)
+            else:
+                self.drives.write(self._command, now)
+        except BridgeError as error:
+            enabled = bool(self._command.any())
+            self._fail(error)
+            if enabled:
+                self.write(now)
+
+    def _fail(self, error: BridgeError) -> None:
+        self.failure = str(error)
+        self._on_failure(self.failure)
+
+    def check(self) -> None:
+        """The pre-flight check, which blocks."""
+        if self.listen_only:
+            raise Refusal("this run only listens; start it again without --listen-only")
+        try:
+            failed = [finding for finding in self.drives.preflight(self._demands) if not finding.passed]
+        except BridgeError as error:
+            raise Refusal(str(error)) from None
+        if failed:
+            raise Refusal(
+                "\n".join(["the pre-flight check failed:", *(f"  {f.check}: {f.detail}" for f in failed)])
+            )
+
+    def clear_faults(self, now: float) -> None:
+        try:
+            if not self.listen_only:
+                self.drives.clear_faults(now)
+        except BridgeError as error:
+            raise Refusal(str(error)) from None
+
+    def record_arming(self) -> None:
+        try:
+            if recipe := self.drives.stop_recipe():
+                wires.record_armed(recipe, self._sockets)
+        except BridgeError as error:
+            raise Refusal(str(error)) from None
+        self.live = True
+
+    def confirm_disabled(self, since_s: float) -> None:
+        """Look at feedback that is newer than the disable, which went out `since_s` ago."""
+        feedback = self.drives.feedback
+        if (feedback[Feedback.ENABLED] == 0).all() and (feedback[Feedback.AGE] < since_s).all():
+            self.live = False
+            if recipe := self.drives.stop_recipe():
+                wires.clear_armed(recipe)
