@@ -7,7 +7,7 @@ from hil.rigs.rig import Rig
 
 Value = TypeVar("Value", float, Array)
 
-# A mean torque step of this share of the command limit, every tick, costs as much as an error of `error_scale`.
+# A torque step of this share of the command limit, every tick, costs as much as an error of `error_scale`.
 ROUGHNESS_SCALE = 0.01
 
 

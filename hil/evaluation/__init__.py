@@ -1,0 +1,1 @@
+"""Scores of controllers on the batch simulator, and their comparison with the baselines."""
