@@ -18,7 +18,7 @@ from safety.core.records import Dtype, Record, Shape, fields
 
 def control_dtype(shape: Shape) -> Dtype:
     return np.dtype(
-        [("memory", shape.memory), ("blank_memory", shape.memory)]
+        fields("memory blank_memory", kind=shape.memory)
         + fields("arming decision blend blend_s share")
         # `share` is 0 for a policy in shadow, and `faded` is the action that a blend is leaving.
         + fields("relative span held faded feedforward base_only", shape.level_outputs)

@@ -121,6 +121,7 @@ class Controls:
         self.blocked = True
         self.wire.check()
         self._record({"kind": "operator", "action": "arm", "flying": flying})
+        self.reason = "asked to arm"
 
         def begin() -> str | None:
             if problem := self._latch_problem():
@@ -220,5 +221,7 @@ class Controls:
                 elif self._pending is pending and self._time[0] > pending.until_s:
                     raise Refusal(obstacle)
             except (Refusal, OSError) as refusal:
+                if self.state == State.DISARMED:
+                    self.reason = f"not armed: {refusal}"
                 self._finish({"ok": False, "reason": str(refusal)})
             self.follow_up()

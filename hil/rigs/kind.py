@@ -94,4 +94,6 @@ class RigKind:
     review: Callable[["Rig"], list[tuple[str, str]]] = field(default=lambda rig: [])
     # (rig, outputs): how fast the outputs can grow there, to report a trace that cannot be followed
     reachable_rate: Callable[["Rig", Array], Array] | None = None
+    # (model): the distance on a speed trace for each radian of the first drive; None without speed traces
+    metres_per_radian: Callable[[Any], float] | None = None
     compiled: bool = True

@@ -143,6 +143,10 @@ class Rig:
         """What the files that [link] names are relative to."""
         return self.origin.path.parent
 
+    @property
+    def metres_per_radian(self) -> float | None:
+        return self.kind.metres_per_radian(self.model) if self.kind.metres_per_radian else None
+
     def true_model(self, changes: Mapping[str, float] | None = None) -> Any:
         """The simulated plant's values: [model], then [plant.model], then dotted `changes`."""
         tree = merge(merge(self.config.model, self.config.plant.model), nest(changes or {}))

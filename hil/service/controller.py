@@ -61,6 +61,7 @@ class Controller:
         sizes = rig.shape.observations, rig.shape.level_outputs, rig.shape.level_outputs
         self._idle = self._buffers = (*(np.zeros(size, np.float32) for size in sizes), *self._fixed)
         self._step = rig.bind(_step, w, BEGIN, *self._idle)
+        self._step(BEGIN, *self._idle)  # a first call takes milliseconds
         self._levels = range(len(rig.kind.levels))
         self._actors: dict[str, Actor] = {}
         self._actor: Actor | None = None

@@ -79,6 +79,12 @@ class RigTicks:
         self._judge_feedback = rig.bind(judge_feedback, w, table, 0.0, 0.0, 0.0)
         self.judge_answer = rig.bind(judge_answer, w, True)
         self._finish = rig.bind(_finish, w, self._truth, self._batch, 0, 0.0, 0.0, 0)
+        # A first call takes milliseconds, so make it now and undo it.
+        untouched = w.base.copy()
+        self._judge_feedback(table, 0.0, 0.0, rig.period_s)
+        self.judge_answer(True)
+        self._finish(self._truth, self._batch, 0, 0.0, 0.0, 0)
+        w.base[:] = untouched
         self._timing = {name: field_view(w, f"timing.{name}")[0] for name in ("counts", "longest")}
         self.between: list[Callable[[], None]] = [self._simulator.advance] if self._simulator else []
 

@@ -73,7 +73,7 @@ def sensed_dtype(shape: Shape) -> Dtype:
         fields("tick time_s dt trace_s running arming decision authority feedforward_authority loss_w")
         + fields("reference reference_rate reference_acceleration output output_rate", shape.outputs)
         + fields("preview", (shape.previews, shape.outputs))
-        + [("drives", feedback_dtype(shape))]
+        + fields("drives", kind=feedback_dtype(shape))
         + fields("smooth_speed expected_acceleration", shape.drives)
         + fields("derived derived_ahead", shape.derived)
         + fields("beta", shape.level_outputs)
@@ -85,16 +85,16 @@ def answer_dtype(shape: Shape) -> Dtype:
     return np.dtype(
         fields("tick policy decided actor_failed supervisor_lost")
         + fields("observation", shape.observations)
-        + [("memory", shape.memory)]
+        + fields("memory", kind=shape.memory)
         + fields("proposed action base feedforward applied", shape.level_outputs)
-        + [("command", command_dtype(shape)), ("base_command", command_dtype(shape))]
+        + fields("command base_command", kind=command_dtype(shape))
     )
 
 
 def result_dtype(shape: Shape) -> Dtype:
     return np.dtype(
         fields("state cause answered overridden interventions latency_us lateness_us missed")
-        + [("command", command_dtype(shape))]
+        + fields("command", kind=command_dtype(shape))
         + fields("truth", shape.outputs)
     )
 

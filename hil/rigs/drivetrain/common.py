@@ -1,7 +1,7 @@
 """What the rigs built on the drivetrain have in common: plants, speed loop, traces and checks."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -52,19 +52,13 @@ def clip(value: float, limit: float) -> float:
     return limit if value > limit else -limit if value < -limit else value
 
 
-def speed_reference(
-    metres_per_unit: Callable[[Any], float],
-) -> Callable[["Rig", str, str | None, str | None], Reference]:
-    """Load speed traces. Those in rpm are the first machine's speed."""
+def speed_reference(rig: "Rig", cycle: str, column: str | None, unit: str | None) -> Reference:
+    """A trace in rpm is the first machine's speed."""
+    from hil.traces import load_speed_trace
 
-    def load(rig: "Rig", cycle: str, column: str | None, unit: str | None) -> Reference:
-        from hil.traces import load_speed_trace
-
-        metres = metres_per_unit(rig.model)
-        trace = load_speed_trace(cycle, column, unit, metres / rig.kind.constants(rig.model)["ratio"][0])
-        return Reference.linear(trace.name, trace.time_s, trace.speed_m_s / metres)
-
-    return load
+    trace = load_speed_trace(cycle, column, unit, rig.metres_per_radian)
+    metres_per_output = rig.metres_per_radian * rig.kind.constants(rig.model)["ratio"][0]
+    return Reference.linear(trace.name, trace.time_s, trace.speed_m_s / round(metres_per_output, 12))
 
 
 def holds_and_ramps(rig: "Rig", seed: int, duration_s: float) -> Reference:
