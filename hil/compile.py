@@ -19,6 +19,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from hil.plain import plain_record
+
 Function = Callable[..., Any]
 
 _copies: dict[tuple[str, bool], Function] = {}
@@ -119,7 +121,7 @@ def compile_for(
     types = tuple(numba.typeof(argument) for argument in folded)
     key = hashlib.sha256((_describe(function, bindings, seen) + str(types)).encode()).hexdigest()
     if (key, jit) not in _copies:
-        dispatcher = _jit(_twin(cast(FunctionType, function), key, bindings, seen, jit))
+        dispatcher = _jit(_twin(cast(FunctionType, function), key, bindings, seen, jit), nogil=True)
         with contextlib.suppress(RuntimeError):  # no folder is writable, so compile on each start
             dispatcher.enable_caching()
         with warnings.catch_warnings():
@@ -147,6 +149,8 @@ def bind(
     jit: bool = True,
 ) -> Function:
     """Compile `function(record, *rest)` and fix its first argument, which must come from `new_record`."""
+    if not jit:
+        return partial(compile_for(function, (), bindings, jit), plain_record(record.base))
     # numba takes in an array of one record several times faster than the record itself.
     entry = compile_for(_on_first, (record.base, *rest), {**bindings, _target: function}, jit)
     return partial(entry, record.base)

@@ -237,9 +237,15 @@ def validate(table: type[T], tree: Any, origin: Origin, prefix: str = "") -> T:
 def load_config(rig: str, settings: Sequence[str] = ()) -> tuple[Config, Origin]:
     path = _find(rig, Path.cwd())
     tree: Tree = {}
+    plates: Tree = {}
     sources: dict[str, str] = {}
     for where, layer in [*_layers(path), ("--set", nest(dict(map(parse_setting, settings))))]:
+        keys = [key for key, _ in flatten(layer)]
+        sources |= dict.fromkeys(keys, where)
+        if any("nameplate" in key for key in keys):
+            from hil.rigs.nameplate import with_circuits
+
+            layer = with_circuits(layer, plates, Origin(path, sources))
         tree = merge(tree, layer)
-        sources |= {key: where for key, _ in flatten(layer)}
     origin = Origin(path, sources)
     return validate(Config, tree, origin), origin

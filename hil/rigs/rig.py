@@ -48,7 +48,11 @@ def _load_kind(name: str, origin: Origin) -> RigKind:
             spec = importlib.util.spec_from_file_location(module_name, name)
             assert spec and spec.loader
             sys.modules[module_name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(sys.modules[module_name])
+            try:
+                spec.loader.exec_module(sys.modules[module_name])
+            except BaseException:
+                del sys.modules[module_name]
+                raise
     else:
         module_name = f"hil.rigs.{name.replace('-', '_')}"
         if not name.replace("-", "").isalnum() or importlib.util.find_spec(module_name) is None:
@@ -278,4 +282,9 @@ class Rig:
 
 def load_rig(name: str = "dual-drive", settings: Sequence[str] = ()) -> Rig:
     """A bundled rig or a rig file, with `KEY=VALUE` overrides."""
-    return Rig(*load_config(name, settings))
+    config, origin = load_config(name, settings)
+    if config.kind.endswith(".py"):
+        from hil.rigs.rehearsal import checked_rig
+
+        return checked_rig(config, origin)
+    return Rig(config, origin)

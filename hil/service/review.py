@@ -51,7 +51,8 @@ def review_reference(rig: Rig, reference: Reference) -> list[str]:
             shortfall = np.cumsum(np.concatenate([[0.0], np.abs(np.diff(values)) - rate * np.diff(time_s)]))
             lag = shortfall - np.minimum.accumulate(shortfall)
             if lag[row := lag.argmax()] > 0.25 * limits.tracking_band:
-                behind = f"{asks} more than the rig can do: by {time_s[row]:g} s it is {lag[row]:.3g} {output.unit} behind"
+                by = f"by {time_s[row]:g} s it is {lag[row]:.3g} {output.unit} behind"
+                behind = f"{asks} more than the rig can do: {by}"
                 if lag[row] > limits.following_error:
                     raise Refused(f"{behind}, which would trip it (limits.outputs.{key}.following_error).")
                 notices.append(f"{behind}.")
