@@ -15,6 +15,7 @@ from firmware_bridge.vendors.dbc.layout import Incoming, Layout
 
 COMMAND = struct.Struct("<hxxBBh")  # torque, direction, flags and counter, limit
 COMMAND_ID, REQUEST_ID, REPLY_ID = 0x20, 0x21, 0x22
+CLEAR_FAULTS = 20
 OVERCURRENT, COMMAND_LOST = 1 << 1, 1 << 11
 REGENERATION_FADE_RAD_S = 1.0
 COUNTER_PENALTY, COUNTER_REWARD, COUNTER_TRIP = 5, 3, 20
@@ -66,7 +67,7 @@ class CascadiaDevice(DbcDevice):
         elif frame_id == offset + REQUEST_ID:
             address, write, value = PARAMETER.unpack(data)
             parameters = self.inverters[drive].parameters
-            if (address, write, value) == (Parameter.CLEAR_FAULTS, 1, 0):
+            if (address, write, value) == (CLEAR_FAULTS, 1, 0):
                 self.units[drive].fault = 0
                 reply = (address, 1, 0)
             else:

@@ -17,7 +17,6 @@ SPEED = int(Feedback.SPEED)
 
 
 class Parameter(IntEnum):
-    CLEAR_FAULTS = 20
     IQ_LIMIT = 100  # 0.1 A
     TORQUE_LIMIT = 129  # 0.1 N·m
     RUN_MODE = 142  # 0 is torque
@@ -39,7 +38,7 @@ class CascadiaDrives(DbcDrives):
         self, drive: int, demands: Demands, emulated_timeout_s: float | None, findings: list[Finding]
     ) -> Ratings:
         declared = self.setup.drives[drive]
-        stored = {p: self._read_parameter(drive, p) for p in Parameter if p is not Parameter.CLEAR_FAULTS}
+        stored = {parameter: self._read_parameter(drive, parameter) for parameter in Parameter}
         wrong = [
             f"it is in {mode} mode. Set parameter {parameter} to 0 and cycle its power."
             for parameter, mode in ((Parameter.COMMAND_MODE, "pedal (VSM)"), (Parameter.RUN_MODE, "speed"))

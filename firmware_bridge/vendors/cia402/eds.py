@@ -23,7 +23,7 @@ def check_eds(path: Path, node: int, settings: Cia402Drive, table: str) -> None:
         raise SetupError(f"{key}: {path} is not an EDS file: {str(error).splitlines()[0]}") from None
 
     def lacks(entry: profile.Entry) -> bool:
-        return dictionary.get_variable(entry.index, entry.subindex) is None
+        return dictionary.get_variable(entry.address, entry.subindex) is None
 
     needed = [*profile.COMMAND_MAP, *profile.STATUS_MAP, profile.MODE, profile.ACTUAL_MODE]
     if not settings.rated_torque_nm:

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle
@@ -10,7 +11,7 @@ from itertools import cycle
 from firmware_bridge.clock import Clock
 from firmware_bridge.drives import Capabilities, Demands, Feedback
 from firmware_bridge.errors import LinkError, SetupError
-from firmware_bridge.host import AGE, ENABLED, FAULT, WireDrives
+from firmware_bridge.host import AGE, ENABLED, FAULT, OFF, WireDrives
 from firmware_bridge.links.link import Frame, Link, Traffic
 from firmware_bridge.preflight import Ratings
 from firmware_bridge.recipe import Confirm, StopPlan
@@ -147,7 +148,8 @@ class Cia402Drives(WireDrives):
 
     def inspect(self, drive: int, demands: Demands) -> Ratings:
         node, timed = self._nodes[drive], len(self.round_trips_s)
-        node.mapped, node.polls, node.position, self._beating = False, None, None, False
+        self._stop_beating()
+        node.mapped, node.polls, node.position = False, None, None
         self._required[drive].clear()
         setup = Commissioning(self, self.names[drive], node.node, node.settings)
         setup.prepare()
@@ -167,6 +169,21 @@ class Cia402Drives(WireDrives):
                 "it took the set-up, but sends no PDO after a SYNC. Check its object 1005."
             ) from None
         return ratings
+
+    def close(self) -> None:
+        with suppress(LinkError):
+            self._stop_beating()
+        super().close()
+
+    def _stop_beating(self) -> None:
+        """Spare the drives that are known to be off a fault for the heartbeat's end. The others need it."""
+        if self._beating:
+            self._beating = False
+            self.read(self.clock.now())
+            release = profile.CONSUMED_HEARTBEAT.write_request(0)
+            for node, phase, reported in zip(self._nodes, self.phases, self.reported, strict=True):
+                if phase is OFF and not node.statusword & profile.OPERATION_BIT and reported[AGE] < SILENCE_S:
+                    self.transmit([(profile.SDO_REQUEST + node.node, release)])
 
     def _plan_tpdos(self, drive: int, has_error_code: bool, rate_hz: float) -> None:
         node = self._nodes[drive]

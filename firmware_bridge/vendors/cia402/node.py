@@ -33,6 +33,7 @@ class EmulatedNode:
             self.set(entry, int(value))
         self._define(SETTINGS | ({profile.ON_LOST_CONNECTION: 0} if can_supervise else {}))
         self._controlword = 0
+        self._heard_at: float | None = None
         self._reset_communication()
         self._act()
 
@@ -81,7 +82,7 @@ class EmulatedNode:
 
     def _reset_communication(self) -> None:
         self._nmt, self._syncs, self._segments = profile.PRE_OPERATIONAL, 0, b""
-        self._heard_at: float | None = None
+        self._heard_at = None
         self._latched: dict[int, bytes] = {}
         self._define({profile.CONSUMED_HEARTBEAT: 0} if self._can_supervise else {})
         for communication, first_id in PDO_KINDS:

@@ -31,7 +31,7 @@ MODES = {"cyclic": (10, 0x200), "profile": (4, 0x008)}
 class Entry(NamedTuple):
     """An object of the drive's dictionary."""
 
-    index: int
+    address: int  # the index
     subindex: int
     code: str  # for struct
     name: str = ""
@@ -42,17 +42,19 @@ class Entry(NamedTuple):
 
     @property
     def mapping(self) -> int:
-        return self.index << 16 | self.subindex << 8 | 8 * self.size
+        return self.address << 16 | self.subindex << 8 | 8 * self.size
 
     def __str__(self) -> str:
-        place = f"{self.index:04X}:{self.subindex}" if self.subindex else f"{self.index:04X}"
+        place = f"{self.address:04X}:{self.subindex}" if self.subindex else f"{self.address:04X}"
         return f"object {place} ({self.name})" if self.name else f"object {place}"
 
     def read_request(self) -> bytes:
-        return SDO.pack(0x40, self.index, self.subindex, b"")
+        return SDO.pack(0x40, self.address, self.subindex, b"")
 
     def write_request(self, value: int) -> bytes:
-        return SDO.pack(0x33 - 4 * self.size, self.index, self.subindex, struct.pack(f"<{self.code}", value))
+        return SDO.pack(
+            0x33 - 4 * self.size, self.address, self.subindex, struct.pack(f"<{self.code}", value)
+        )
 
 
 DEVICE_NAME = Entry(0x1008, 0, "s", "device name")

@@ -2,10 +2,11 @@
 
 import struct
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from canopen import ObjectDictionary
-from canopen.sdo import SdoAbortedError, SdoClient, SdoCommunicationError
+from canopen.sdo.client import SdoClient
+from canopen.sdo.exceptions import SdoAbortedError, SdoCommunicationError
 
 from firmware_bridge.errors import LinkError, SetupError
 from firmware_bridge.host import WireDrives
@@ -25,7 +26,7 @@ class Dictionary:
     def __init__(self, drives: WireDrives, node: int) -> None:
         self._drives = drives
         self._client = SdoClient(SDO_REQUEST + node, SDO_REPLY + node, ObjectDictionary())
-        self._client.network = self
+        self._client.network = cast(Any, self)
 
     def send_message(self, frame_id: int, request: Any) -> None:
         """The client's view of the network. The reply is queued for it before this returns."""
@@ -69,7 +70,7 @@ class Dictionary:
 
     def write(self, entry: Entry, value: int) -> None:
         try:
-            self._client.download(entry.index, entry.subindex, struct.pack(f"<{entry.code}", value))
+            self._client.download(entry.address, entry.subindex, struct.pack(f"<{entry.code}", value))
         except SdoAbortedError as error:
             raise Declined(f"it refuses {value:#x} in {entry}: {error}.") from None
         except SdoCommunicationError as error:
@@ -83,7 +84,7 @@ class Dictionary:
 
     def _upload(self, entry: Entry, most: int) -> bytes:
         try:
-            with self._client.open(entry.index, entry.subindex, buffering=0) as stream:
+            with self._client.open(entry.address, entry.subindex, buffering=0) as stream:
                 data = b""
                 while len(data) < most and (segment := stream.read(7)):
                     data += segment

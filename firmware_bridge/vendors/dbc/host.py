@@ -65,6 +65,7 @@ class _Unit:
     fault: int = 0
     known_idle: bool = False
     request_due: float = -math.inf
+    clear_due: float = -math.inf
 
 
 class DbcDrives(WireDrives):
@@ -95,16 +96,20 @@ class DbcDrives(WireDrives):
     def enable_frames(self, drive: int, now: float) -> Sequence[Frame]:
         unit, layout = self._units[drive], self.layouts[drive]
         if unit.fault:  # a time-out from while nobody commanded it: any other fault stops the handshake
-            return [*self.disable_frames(drive, now), *self._pack(layout.clear)]
+            frames = [*self.disable_frames(drive, now)]
+            if now >= unit.clear_due:
+                unit.clear_due = now + REQUEST_REPEAT_S
+                frames += self._pack(layout.clear)
+            return frames
         if unit.unready:
             return self.disable_frames(drive, now)
-        frames = layout.enabling
+        messages = layout.enabling
         if now >= unit.request_due:
             unit.request_due = now + REQUEST_REPEAT_S
         else:
             cyclic = {outgoing.envelope.frame_id for outgoing in layout.running}
-            frames = [outgoing for outgoing in frames if outgoing.envelope.frame_id in cyclic]
-        return self._pack(frames) + self._polls(unit, now)
+            messages = [outgoing for outgoing in messages if outgoing.envelope.frame_id in cyclic]
+        return self._pack(messages) + self._polls(unit, now)
 
     def run_frames(self, drive: int, torque_nm: float, flux_vs: float, now: float) -> Sequence[Frame]:
         unit = self._units[drive]

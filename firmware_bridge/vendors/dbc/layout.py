@@ -178,9 +178,10 @@ class Layout:
     def _bind_commands(self) -> None:
         command, send = self.map.command, self.map.send
         self._torque_message, self.torque = self.lookup.quantity(command.torque, "torque", "command.torque")
-        self._flux_message, self.flux = (
-            self.lookup.quantity(command.flux, "flux", "command.flux") if command.flux else ("", None)
-        )
+        self._flux_message = ""
+        self.flux: Field | None = None
+        if command.flux:
+            self._flux_message, self.flux = self.lookup.quantity(command.flux, "flux", "command.flux")
         low, high = self.torque.range
         zero = self.torque.decode(self.torque.encode(0).to_bytes(self.torque.size, "little"))
         if not low < 0 < high or abs(zero) > abs(self.torque.scale) * 1e-3:

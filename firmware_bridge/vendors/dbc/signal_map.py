@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar
 
 import cantools
 from cantools.database.can import Database
+from cantools.database.errors import UnsupportedDatabaseFormatError
 from pydantic import (
     BeforeValidator,
     Field,
@@ -146,7 +147,7 @@ def validate_map(table: dict[str, Any]) -> SignalMap:
 def read_dbc(path: Path) -> Database:
     try:
         return _parse(read_text(path, "link.dbc"))
-    except cantools.database.UnsupportedDatabaseFormatError as error:
+    except UnsupportedDatabaseFormatError as error:
         raise SetupError(f"link.dbc: {path} is not a DBC file: {str(error.e_dbc)[:200]}") from None
 
 
