@@ -1,6 +1,4 @@
-"""Many decisions of a packed network in one compiled call, on a simulation that can be saved and put back."""
-
-from collections.abc import Mapping
+"""Many decisions of a packed network in one compiled call."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +6,7 @@ from numpy.typing import NDArray
 from firmware_bridge.drives import Array
 from hil.cascade import take_action
 from hil.evaluation.packed import PLAIN_PYTHON, Packed, pack, run_common, run_head
-from hil.plant import new_plant
+from hil.evaluation.snapshots import Snapshots
 from hil.rigs.laws import level_count, level_start
 from hil.simulator import Simulation, run_hold
 from policies.network import Floats
@@ -16,8 +14,6 @@ from safety.core.records import Record
 
 # A row begins with the sums that `hil.reward.hold_reward` takes. The observation and the bases follow.
 SUMS = 5
-
-Snapshot = NDArray[np.uint8]
 
 
 def _run_decisions(
@@ -54,16 +50,10 @@ def _run_decisions(
     return len(rows)
 
 
-class Rollout:
-    """Snapshots leave out the controller's parameters, whose tables fill as they are used and stay valid."""
-
+class Rollout(Snapshots):
     def __init__(self, simulation: Simulation) -> None:
-        self.simulation = simulation
+        super().__init__(simulation)
         self.row_width = SUMS + len(simulation.observation) + len(simulation.base)
-        records = simulation.world.base
-        assert records.dtype.names[-1] == "p"
-        self._state: Snapshot = records.view(np.uint8)[: records.dtype.fields["p"][1]]
-        self._start = self.save()
         s, rows = simulation, np.zeros((0, 0))
         laws = {} if s.rig.kind.compiled else PLAIN_PYTHON
         example = s.reference.table, s.feedforward, s.log, rows, rows, *pack(None)
@@ -76,15 +66,3 @@ class Rollout:
         """
         s = self.simulation
         return int(self._kernel(s.reference.table, s.feedforward, s.log, residuals, rows, *actor))
-
-    def save(self) -> Snapshot:
-        return self._state.copy()
-
-    def restore(self, snapshot: Snapshot) -> None:
-        self._state[:] = snapshot
-
-    def restart(self, seed: int = 0, changes: Mapping[str, float] | None = None) -> None:
-        """Back to the beginning, on another plant."""
-        s = self.simulation
-        self.restore(self._start)
-        s.world.plant = new_plant(s.rig, s.plant_model, seed, changes)

@@ -12,7 +12,8 @@ import numpy as np
 from firmware_bridge.drives import Array
 from hil.errors import Refused
 from hil.evaluation.packed import Packed, pack
-from hil.evaluation.rollout import SUMS, Rollout, Snapshot
+from hil.evaluation.rollout import SUMS, Rollout
+from hil.evaluation.snapshots import Snapshot
 from hil.plant import random_changes
 from hil.reference import Reference
 from hil.reward import hold_reward, reward_weights
@@ -67,8 +68,7 @@ class Pairs:
 
     def _restart(self, lane: Lane, reference: Reference | None = None) -> None:
         lane.reference = reference or self._traces[self._generator.integers(len(self._traces))]
-        self._rollout.restart(self._seed(), lane.changes)
-        self._simulation.world.run.ticks_left = round(lane.reference.duration_s / self._rig.period_s)
+        self._rollout.restart(self._seed(), lane.changes, lane.reference)
         lane.snapshot = self._rollout.save()
 
     def _run(self, lane: Lane, actor: Packed, residuals: Array, rows: Array) -> int:
