@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from firmware_bridge.device import Nameplate
 from firmware_bridge.drives import Array, Feedback, Plant
+from firmware_bridge.errors import LinkError
 from firmware_bridge.links.link import Frame, Link, Traffic
 from firmware_bridge.links.target import open_link
 from firmware_bridge.registry import resolve, wire_for
@@ -76,7 +77,7 @@ class Tamperer:
 
 
 class TamperedLink(Link):
-    """A device's link, with a `Tamperer` each way."""
+    """A device's link, with a `Tamperer` each way. Like a real drive, it outlives a bus that is down."""
 
     def __init__(self, link: Link) -> None:
         super().__init__(link.name)
@@ -86,10 +87,18 @@ class TamperedLink(Link):
         self.commands = Tamperer()
 
     def send(self, frames: Sequence[Frame]) -> bool:
-        return self.link.send(self.feedback.apply(frames))
+        try:
+            return self.link.send(self.feedback.apply(frames))
+        except LinkError:
+            return False
 
     def receive(self) -> list[Frame]:
-        return self.commands.apply(self.link.receive())
+        try:
+            return self.commands.apply(self.link.receive())
+        except LinkError:
+            if self.link.fileno() == -1:  # a serial port that has gone does not come back
+                raise
+            return []
 
     def load(self, traffic: Iterable[Traffic]) -> float:
         return self.link.load(traffic)

@@ -1,6 +1,5 @@
 import time
 from contextlib import closing
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -25,8 +24,10 @@ def command(
     """Check the wire and the drives against the rig, as every arming does. It enables nothing."""
     from firmware_bridge.drives import Finding, LinkError
     from firmware_bridge.registry import open_drives
-    from hil.commissioning.bench import demands_of, shortcomings
+    from hil.commissioning.findings import as_data, as_text
     from hil.rigs.rig import load_rig
+    from hil.service.drives import demands_of
+    from hil.service.review import review_drives
 
     loaded = load_rig(rig, [*(settings or ()), *([f"rate_hz={rate}"] if rate else [])])
     findings = [Finding("rig", True, f"{loaded.config.name} is valid")]
@@ -41,13 +42,11 @@ def command(
                     time.sleep(CLEARING_S)
                     found = drives.preflight(demands_of(loaded))
                 findings += found + [
-                    Finding("note", True, text) for text in shortcomings(loaded, drives.capabilities)
+                    Finding("note", True, text) for text in review_drives(loaded, drives.capabilities)
                 ]
         except LinkError as error:
             findings.append(Finding("wire", False, str(error)))
     failed = sum(not finding.passed for finding in findings)
-    width = max(len(finding.check) for finding in findings)
-    lines = [f"{'ok' if f.passed else 'FAIL':4}  {f.check:{width}}  {f.detail}" for f in findings]
     verdict = f"Not ready to arm: {failed} failed." if failed else "Ready to arm."
-    emit(as_json, {"passed": not failed, "findings": [*map(asdict, findings)]}, "\n".join([*lines, verdict]))
+    emit(as_json, as_data(findings), f"{as_text(findings)}\n{verdict}")
     raise typer.Exit(1 if failed else 0)

@@ -30,6 +30,9 @@ NOTES = {
         "dc_voltage_v": "nominal",
         "metres_per_radian": "turns a trace in km/h into shaft speed",
         "braking_rad_s2": "deceleration of a controlled stop",
+    },
+    "model.motor": {
+        "": "Without circuit values, give [model.motor.nameplate] instead: see docs/own-rig.md.",
         "inertia_kg_m2": "the rotor's",
         "current_max_a": "the inverter's own limit, peak",
     },

@@ -13,10 +13,11 @@ from firmware_bridge import registry
 from firmware_bridge.drives import Command, Feedback, LinkError, SetupError
 from firmware_bridge.links.target import Wire
 from firmware_bridge.recipe import from_recipe, stop_drives
-from hil.commissioning.bench import demands_of, link_for, nameplates
+from hil.commissioning.bench import link_for, nameplates
 from hil.plant import SimulatedPlant
 from hil.reference import Reference
 from hil.rigs.rig import load_rig
+from hil.service.drives import demands_of
 from tests.support.bench import NAMEPLATE, NAMES, Bench
 
 SETTLE_S = 0.3
@@ -308,7 +309,7 @@ def test_the_single_drive_rig_follows_its_trace_as_on_the_simulator(protocol):
     assert [finding for finding in bench.host.preflight(demands_of(rig)) if not finding.passed] == []
 
     def follow(feedback, command_drives):
-        """The rig's speed loop; the service's own runs over a wire are in tests/hil/test_wired_runs.py."""
+        """The rig's speed loop; the service's own runs over a wire are in tests/hil/commissioning."""
         integral, errors = 0.0, []
         for time_s in np.arange(0, reference.duration_s, rig.period_s):
             errors.append(
