@@ -8,7 +8,7 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -82,6 +82,23 @@ def versions_of(home: Home, rig: Rig, reference: Reference, hardware: bool) -> V
 
 def all_versions(home: Home, rig: Rig) -> list[Versions]:
     return [_open(index.parent) for index in sorted(_folder(home, rig).glob("*/index.json"))]
+
+
+def listing(home: Home, rig: Rig) -> list[dict[str, Any]]:
+    rows = []
+    for versions in all_versions(home, rig):
+        index = versions.index()
+        for version, entry in index.entries.items():
+            status = (
+                "active"
+                if version == index.active
+                else "rolled back"
+                if version in index.rolled_back
+                else "kept"
+            )
+            header = Feedforward.read(versions, version).header.model_dump()
+            rows.append({"id": version, "status": status, "added": entry.added, **header})
+    return rows
 
 
 def find(home: Home, rig: Rig, prefix: str) -> tuple[Versions, str]:
