@@ -78,7 +78,8 @@ class Nameplate(Table):
 def with_circuits(layer: Mapping[str, Any], plates: Tree, origin: Origin, prefix: str = "") -> Tree:
     """One layer of a rig file, with each `nameplate` table replaced by the values that follow from it.
 
-    Values beside the nameplate win over it, and it wins over the layers below, whose plates `plates` keeps.
+    Values beside the nameplate win over it, and it wins over the layers below. A part of a plate amends the
+    last whole one, which `plates` keeps.
     """
     tree = {
         key: with_circuits(value, plates, origin, f"{prefix}{key}.") if isinstance(value, Mapping) else value
@@ -87,5 +88,9 @@ def with_circuits(layer: Mapping[str, Any], plates: Tree, origin: Origin, prefix
     }
     if "nameplate" not in layer:
         return tree
-    plates |= merge(plates, {prefix: layer["nameplate"]})
-    return validate(Nameplate, plates[prefix], origin, f"{prefix}nameplate.").circuit() | tree
+    plate = layer["nameplate"]
+    required = {key for key, field in Nameplate.model_fields.items() if field.is_required()}
+    amends = isinstance(plate, Mapping) and not required <= plate.keys()
+    plates[prefix] = merge(plates.get(prefix, {}) if amends else {}, {"plate": plate, "beside": tree})
+    circuit = validate(Nameplate, plates[prefix]["plate"], origin, f"{prefix}nameplate.").circuit()
+    return merge(circuit, plates[prefix]["beside"])
