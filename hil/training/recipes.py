@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -11,6 +11,9 @@ from hil.config import BUNDLED, EXTENDS_MAX, Origin, Tree, flatten, merge, nest,
 from hil.errors import BadInput
 from policies.learning.settings import LearnerSettings
 from safety.limits import Positive, Table
+
+if TYPE_CHECKING:
+    from hil.training.twin.settings import TwinSettings
 
 PLANT_HOURS_MAX = 10_000
 
@@ -34,9 +37,19 @@ class RecipeFile:
 
     tree: Tree
     origin: Origin
+    changes: Tree
+
+    @property
+    def is_twin(self) -> bool:
+        return self.tree.get("method") == "twin"
+
+    def twin_settings(self) -> "TwinSettings":
+        from hil.training.twin.settings import load_twin_settings
+
+        return load_twin_settings(self.origin.path, self.changes)
 
     def validated(self) -> Recipe:
-        if self.tree.get("method") == "twin":
+        if self.is_twin:
             raise BadInput(f"{self.origin.path}: this recipe does not learn from plant data; use online")
         return validate(Recipe, self.tree, self.origin)
 
@@ -71,7 +84,7 @@ def read_recipe(name: str, changes: Mapping[str, Any] | None = None, near: Path 
     for where, layer in reversed(layers):
         tree = merge(tree, layer)
         sources |= {key: where for key, _ in flatten(layer)}
-    return RecipeFile(tree, Origin(top, sources))
+    return RecipeFile(tree, Origin(top, sources), dict(changes or {}))
 
 
 def load_recipe(name: str, changes: Mapping[str, Any] | None = None) -> Recipe:

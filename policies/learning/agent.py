@@ -60,7 +60,7 @@ class Agent:
         parts = [states.features, total[self.outputs] * self._per_scale, residual[self.outputs]]
         return np.concatenate(parts[: 2 + self._settings.critic_sees_residual])
 
-    def update(self, replay: Replay, train_actor: bool) -> dict[str, float]:
+    def update(self, replay: Replay, train_actor: bool, rate_share: float) -> dict[str, float]:
         rows = self._random.integers(len(replay), size=self._settings.batch)
         batch = replay.batch(rows)
         now = self.states(batch.observation, batch.base, replay.contexts, rows)
@@ -70,8 +70,9 @@ class Agent:
         value -= self.temperature * self.actor.log_density(choice)
         wanted = batch.reward[0] + self._discount * batch.goes_on[0] * value
         total = self._task.total(batch.base, batch.residual, slice(None))
-        losses = {"critic_loss": self.critics.learn(self.critic_inputs(now, total, batch.residual), wanted)}
-        return losses | self._update_actor(now) if train_actor else losses
+        inputs = self.critic_inputs(now, total, batch.residual)
+        losses = {"critic_loss": self.critics.learn(inputs, wanted, rate_share * self._settings.critic_rate)}
+        return losses | self._update_actor(now, rate_share) if train_actor else losses
 
     def actor_gradient(self, states: States, choice: Choice) -> tuple[float, float]:
         """Fill it for the loss -(value + temperature entropy), and return the mean value and entropy."""
@@ -84,10 +85,10 @@ class Agent:
         self.actor.backward(choice, by_total, by_residual, self.temperature / samples)
         return float(value.sum()) / samples, -float(self.actor.log_density(choice).sum()) / samples
 
-    def _update_actor(self, states: States) -> dict[str, float]:
+    def _update_actor(self, states: States, rate_share: float) -> dict[str, float]:
         settings, log_temperature = self._settings, self._log_temperature
         value, entropy = self.actor_gradient(states, self.choose(states, for_gradient=True))
-        self.actor.weights.descend(settings.actor_rate)
+        self.actor.weights.descend(rate_share * settings.actor_rate)
         log_temperature.gradient.fill_(entropy - settings.entropy_per_output * self._size)
         log_temperature.descend(settings.temperature_rate)
         log_temperature.values.clamp_(*LOG_TEMPERATURE_RANGE)

@@ -19,39 +19,43 @@ class Critics:
         twins = [random_layers(random, [inputs, *settings.critic_hidden, 1]) for _ in range(TWINS)]
         layers = [Layer(*map(np.stack, zip(*pair, strict=True))) for pair in zip(*twins, strict=True)]
         # Emulated bfloat16 is slower than float32.
-        bfloat16 = settings.bfloat16 and torch.cpu._is_avx512_bf16_supported()
-        (self.weights, own), (self.target_weights, following) = pack(layers), pack(layers)
-        self._own, self._target = Stack(own, True, bfloat16), Stack(following, True, bfloat16)
-        self._settings = settings
+        coarse = settings.bfloat16 and torch.cpu._is_avx512_bf16_supported()
+        self._precision = torch.bfloat16 if coarse else torch.float32
+        self.weights, own = pack(layers, self._precision)
+        self.target_weights, following = pack(layers, self._precision)
+        self._own, self._target = Stack(own, ends_linear=True), Stack(following, ends_linear=True)
+        self._smoothing = settings.target_smoothing
+
+    def _tensor(self, values: Floats) -> Tensor:
+        return torch.from_numpy(values).to(self._precision)
+
+    def _run(self, stack: Stack, inputs: Floats) -> tuple[list[Tensor], Floats]:
+        trail = stack.forward(self._tensor(np.array([inputs] * TWINS)))
+        return trail, trail[-1].float().numpy()
 
     def target_value(self, inputs: Floats) -> Floats:
-        value: Floats = self._target.forward(_for_twins(inputs))[-1].numpy().min(0)[0]
-        return value
+        values = self._run(self._target, inputs)[1]
+        return np.minimum(values[0, 0], values[1, 0])  # type: ignore[no-any-return]
 
-    def learn(self, inputs: Floats, wanted: Floats) -> float:
+    def learn(self, inputs: Floats, wanted: Floats, rate: float) -> float:
         """One step towards the wanted values. Returns the mean squared error before it."""
-        trail = self._own.forward(_for_twins(inputs))
-        error = trail[-1].numpy() - wanted
+        trail, values = self._run(self._own, inputs)
+        error = values - wanted
         slope = np.minimum(np.maximum(error, -ERROR_MAX), ERROR_MAX) / len(wanted)
-        self._own.backward(trail, torch.from_numpy(slope), to_input=False)
-        self.weights.descend(self._settings.critic_rate)
-        self.target_weights.values.lerp_(self.weights.values, self._settings.target_smoothing)
-        self.refresh()
+        self._own.backward(trail, self._tensor(slope), to_input=False)
+        self.weights.descend(rate)
+        self.target_weights.values.lerp_(self.weights.values, self._smoothing)
+        self.target_weights.refresh()
         return float(np.vdot(error, error)) / error.size
 
     def value_and_slope(self, inputs: Floats) -> tuple[Floats, Floats]:
         """The lesser critic's value of each sample, and the slope of their mean by the inputs."""
-        trail = self._own.forward(_for_twins(inputs))
-        values = trail[-1].numpy()
+        trail, values = self._run(self._own, inputs)
         first = values[0] <= values[1]
         chosen = np.array([first, ~first], np.float32) / inputs.shape[1]
-        slopes = self._own.backward(trail, torch.from_numpy(chosen), learn=False).numpy()
-        return values.min(0)[0], slopes[0] + slopes[1]
+        slopes = self._own.backward(trail, self._tensor(chosen), learn=False).float().numpy()
+        return np.minimum(values[0, 0], values[1, 0]), slopes[0] + slopes[1]
 
     def refresh(self) -> None:
-        self._own.refresh()
-        self._target.refresh()
-
-
-def _for_twins(inputs: Floats) -> Tensor:
-    return torch.from_numpy(inputs).expand(TWINS, -1, -1)
+        self.weights.refresh()
+        self.target_weights.refresh()

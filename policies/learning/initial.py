@@ -59,10 +59,10 @@ def first_network(task: Task, settings: LearnerSettings, seed: int, start: Polic
         return new_network(task, settings, np.random.default_rng([seed, 0]), sizes[0], sizes)
     if differences := start.signature.differences(task.signature):
         raise PolicyError(f"Policy {start.id} was made for another rig: {'; '.join(differences)}.")
-    if start.bounds != task.bounds:
+    if start.bounds.relative != task.bounds.relative:
         raise PolicyError(
-            f"Policy {start.id} was trained for the bounds {start.bounds}, not {task.bounds}. "
-            "Go on at its own bounds, or train a new policy."
+            f"Policy {start.id} and the rig differ in which bounds are relative and which absolute. "
+            "Set residual.bound as it was trained, or train a new policy."
         )
     network = network_of(start)
     if network is None or not network.common:

@@ -99,7 +99,9 @@ class Learner:
                 self.updates += 1
                 train_actor = self.updates > wait and self.updates % self.settings.actor_every == 0
                 for agent in self._learning():
-                    self._losses |= agent.update(self.replay, train_actor)
+                    self._losses |= agent.update(
+                        self.replay, train_actor, self.settings.rate_share(self.updates)
+                    )
                     if not isfinite(sum(self._losses.values())):
                         raise Diverged
         return self.metrics

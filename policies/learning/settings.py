@@ -29,6 +29,8 @@ class LearnerSettings(BaseModel):
     critic_sees_residual: bool = False  # beside the total actions
     actor_rate: Share
     critic_rate: Share
+    rate_halved_after: Annotated[Count, Field(ge=1)] | None = None  # updates; without it the rates stay
+    rate_share_min: Share = 0.1
     temperature_rate: Share
     temperature_initial: Positive
     entropy_per_output: Annotated[float, Field(le=0.69, strict=True)]  # a uniform residual has ln 2
@@ -41,13 +43,18 @@ class LearnerSettings(BaseModel):
     updates_per_transition: Annotated[Positive, Field(le=100)]
     actor_every: Annotated[Count, Field(ge=1)] = 1  # critic updates per actor update
     fine_tune_after: Count = 0  # updates for which a given policy waits for its new critics
-    bfloat16: bool = False  # for the critics' wide layers, where the processor has it
+    bfloat16: bool = False  # for the critics' arithmetic, where the processor has it
 
     @model_validator(mode="after")
     def _can_start(self) -> Self:
         if self.warm_up > self.replay:
             raise ValueError("warm_up is more than replay holds")
         return self
+
+    def rate_share(self, updates: int) -> float:
+        """Of the actor's and critics' rates. It needs no end date, which a training node does not have."""
+        halved = self.rate_halved_after
+        return max(self.rate_share_min, halved / (halved + updates)) if halved else 1.0
 
     def discount(self, hold_s: float) -> float:
         return exp(-hold_s / self.horizon_s)

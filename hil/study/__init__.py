@@ -1,0 +1,1 @@
+"""Many seeds of many variants from one file: resumable, on local processes or a Dask cluster."""
