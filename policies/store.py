@@ -2,16 +2,20 @@
 
 from enum import StrEnum
 from pathlib import Path
+from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
+from policies.errors import PolicyError
 from policies.policy import Policy
-from policies.versions import Event, Versions
+from policies.versions import BASE_ONLY, Event, Versions, write_atomically
 
 # A learning run sends policies for days. Those that nobody imported or promoted are thinned to this many.
 LEARNED_KEPT = 64
-EVIDENCE_KEPT = 200
-_LEARNED_ORIGINS = ("exploring", "learned")
+SETTINGS_KEPT = 100
+# The share of a trace that counts as all of it.
+WHOLE_TRACE = 0.9
+_LEARNED_ORIGINS = ("exploring", "learned", "run")
 
 
 class Stage(StrEnum):
@@ -22,19 +26,31 @@ class Stage(StrEnum):
 
 
 class Evidence(BaseModel):
-    """What one run showed. It counts only in its own setting: one configuration, simulated or physical."""
+    """What one run showed, stretch by stretch of its trace. It counts only in its own setting.
 
-    setting: str
+    A stretch holds the means of one pass through it, or None if it was never passed whole.
+    """
+
+    format: Literal[1] = 1
+    policy: str | None  # None for base-only control
     stage: Stage
-    run: str
+    setting: str
+    trace_key: str
     trace: str
-    completed: bool
-    figures: dict[str, float]
+    run: str
+    stretches: list[tuple[float, float, float] | None] = []  # error, loss in J, interventions
+    counts: dict[str, float] = {}
+    trip: str | None = None
+
+    @property
+    def coverage(self) -> float:
+        return sum(stretch is not None for stretch in self.stretches) / max(len(self.stretches), 1)
 
 
 class Store:
     def __init__(self, folder: Path) -> None:
         self.versions = Versions(folder, ".onnx", "policy")
+        self._evidence = folder / "evidence"
 
     def add(self, policy: Policy, origin: str = "imported") -> str:
         limit = LEARNED_KEPT if origin in _LEARNED_ORIGINS else None
@@ -64,6 +80,13 @@ class Store:
     def rolled_back(self) -> dict[str, str]:
         return self.versions.index().rolled_back
 
+    def readmit(self, policy_id: str, reason: str) -> None:
+        """Lets a rolled-back policy start again, with none of its stages."""
+        with self.versions.change() as index:
+            del index.rolled_back[policy_id]
+            index.entries[policy_id].notes.pop("stages", None)
+            index.log("readmitted", policy_id, reason)
+
     def stages(self, policy_id: str) -> dict[str, Stage]:
         """By setting."""
         entry = self.versions.index().entries.get(policy_id)
@@ -78,14 +101,32 @@ class Store:
             entry.notes.setdefault("stages", {})[setting] = stage
             index.log(f"stage {stage}", policy_id, detail)
 
-    def evidence(self, policy_id: str | None) -> list[Evidence]:
-        """Oldest first. With None, that of the runs under base-only control."""
-        index = self.versions.index()
-        holder = index if policy_id is None else index.entries.get(policy_id)
-        return [Evidence(**item) for item in holder.notes.get("evidence", [])] if holder else []
+    def evidence(self, policy_id: str | None, setting: str = "*", trace_key: str = "*") -> list[Evidence]:
+        """Oldest first. With None, that of base-only control."""
+        paths = self._evidence.glob(f"{policy_id or BASE_ONLY}.{setting}.{trace_key}.*.json")
+        return sorted(map(_read_evidence, paths), key=lambda evidence: evidence.run)
 
-    def add_evidence(self, policy_id: str | None, evidence: Evidence) -> None:
+    def save_evidence(self, new: Evidence) -> None:
+        """One is kept per policy, setting, trace and stage: the newest, unless it covers less and is no trip."""
+        path = self._evidence / f"{new.policy or BASE_ONLY}.{new.setting}.{new.trace_key}.{new.stage}.json"
         with self.versions.change() as index:
-            if holder := index if policy_id is None else index.entries.get(policy_id):
-                earlier = holder.notes.get("evidence", [])[1 - EVIDENCE_KEPT :]
-                holder.notes["evidence"] = [*earlier, evidence.model_dump()]
+            if (
+                (new.trip and new.policy)
+                or not path.exists()
+                or new.coverage >= min(WHOLE_TRACE, _read_evidence(path).coverage)
+            ):
+                self._evidence.mkdir(exist_ok=True)
+                write_atomically(path, new.model_dump_json().encode())
+            others = [setting for setting in index.notes.get("settings", []) if setting != new.setting]
+            index.notes["settings"] = [*others[-SETTINGS_KEPT:], new.setting]
+
+    def recent_settings(self) -> list[str]:
+        """Where evidence was gathered, newest first."""
+        return list(reversed(self.versions.index().notes.get("settings", [])))
+
+
+def _read_evidence(path: Path) -> Evidence:
+    try:
+        return Evidence.model_validate_json(path.read_bytes())
+    except ValidationError:
+        raise PolicyError(f"{path} is damaged or from a newer hil. Delete it, and repeat that run.") from None

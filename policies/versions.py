@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -56,10 +56,16 @@ class Index(BaseModel):
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
+    with replacing(path, mode) as file:
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """After a kill or a power cut, `path` holds the old content or the new. One writer at a time."""
     partial = path.with_name(f".{path.name}.partial")
     with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        file.write(data)
+        yield file
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
@@ -126,13 +132,13 @@ class Versions:
             data = path.read_bytes()
         except OSError as error:
             raise PolicyError(f"Cannot read {path}: {error.strerror}. Import it again.") from None
-        if _id_of(data) != version:
+        if id_of(data) != version:
             raise PolicyError(f"{path} has changed since it was stored. Import the original again.")
         return data
 
     def add(self, data: bytes, origin: str, *, keep_at_most: int | None = None) -> str:
         """Stores `data` and returns its id. With `keep_at_most`, older files of this origin are thinned."""
-        version = _id_of(data)
+        version = id_of(data)
         with self.change() as index:
             write_atomically(self.path(version), data)
             entry = index.entries.setdefault(version, Entry(origin=origin, kept=False))
@@ -193,7 +199,7 @@ class Versions:
             raise PolicyError(f"The {self._noun} {version} was rolled back ({reason}) and stays out.")
 
 
-def _id_of(data: bytes) -> str:
+def id_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:12]
 
 

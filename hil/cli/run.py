@@ -1,5 +1,6 @@
 """`hil run`"""
 
+from contextlib import ExitStack
 from typing import Annotated
 
 import typer
@@ -15,6 +16,10 @@ def _summary_text(summary: Message, unit: str) -> str:
     error = "never ran" if summary["mae"] is None else f"mean error {summary['mae']:.4g} {unit}"
     control = f"policy {summary['policy']}" if summary["policy"] else "base only"
     counts = f"{summary['ticks']} ticks, {timing_text(summary)}, {summary['interventions']} interventions"
+    if learning := summary.get("learning"):
+        counts += f"\nLearning: {learning['transitions']} transitions sent, {learning['swaps']} policies swapped in."
+        if learning["candidate"]:
+            counts += f" To use what it learned: hil policy promote {learning['candidate']}"
     return f"{state_text(summary)}: {error}, {control}\n{counts}\nLog: {summary['log']}"
 
 
@@ -41,6 +46,9 @@ def command(
         bool, typer.Option("--flying", help="With --arm: start even if the rig is moving.")
     ] = False,
     listen_only: Annotated[bool, typer.Option("--listen-only", help="Record, and command nothing.")] = False,
+    learn: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Learn with the `hil trainer` there.")
+    ] = None,
     core: Annotated[int | None, typer.Option(help="The core for supervisor and loop.")] = None,
     seed: o.SeedOption = 0,
     as_json: o.JsonOption = False,
@@ -51,6 +59,7 @@ def command(
     """
     from hil.home import Home
     from hil.lifecycle.selection import Selection, select_policy
+    from hil.lifecycle.steward import Steward
     from hil.rigs.rig import load_rig
     from hil.service.admission import unfit
     from hil.service.display import StatusLine
@@ -73,7 +82,8 @@ def command(
         and (why := unfit(loaded, selection.policy, capabilities_of(loaded, options)))
     ):
         selection = Selection(None, notices=[f"{why}\nControl is base-only."], preload=selection.preload)
-    table, about = None, {}
+    table = None
+    about: Message = {}
     if feedforward:
         from hil.ilc.store import select_feedforward
 
@@ -83,13 +93,25 @@ def command(
             reference,
             feedforward,
             hardware=not options.simulated,
-            policy=selection.policy and selection.policy.id,
+            policy=selection.policy.id if selection.policy else None,
         )
         selection.notices += notices
 
-    companions: list[Companion] = [line]
-    with Service(home, loaded, reference, options, selection, table, about=about, notify=line.say) as service:
-        summary = service.wait(companions)
+    companions: list[Companion] = [line, Steward()]
+    with ExitStack() as stack:
+        learning = None
+        if learn is not None:
+            from hil.node.learning import Learning
+
+            learning = Learning(home, loaded, learn, line.say)
+            stack.callback(learning.release)
+            selection, options = learning.start_with(selection, options)
+            companions.append(learning)
+            about |= learning.about
+        service = Service(home, loaded, reference, options, selection, table, about=about, notify=line.say)
+        summary = stack.enter_context(service).wait(companions)
+    if learning:
+        summary["learning"] = learning.summary
     o.emit(as_json, summary, _summary_text(summary, loaded.kind.outputs[0].unit))
     if summary["problem"] and summary["problem"] != summary["reason"]:
         raise Refused(summary["problem"])

@@ -51,8 +51,9 @@ class Keys:
     def rig(self) -> RigKey | None:
         if self._rig_file.exists():
             return _read(self._rig_file, RigKey)
-        own = self.trainer()
-        return own and RigKey(name="(local)", public=own.public, secret=own.secret, trainer=own.public)
+        if (own := self.trainer()) is None:
+            return None
+        return RigKey(name="(local)", public=own.public, secret=own.secret, trainer=own.public)
 
     def invite(self, name: str, out: Path) -> RigKey:
         if not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):

@@ -12,7 +12,7 @@ from hil.node.keys import Keys
 from hil.node.messages import BATCH_MAX_BYTES, MESSAGE_MAX_BYTES, Address, BadMessage, Offer, Receipt
 
 _SETUP = "Run `hil keys invite NAME` on the trainer, then `hil keys accept NAME.key` on the rig."
-_HANDSHAKE_FAILURES = {
+_HANDSHAKE_FAILURES: dict[int, str] = {
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "this rig's key is not on the trainer's list",
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "only one side uses keys, or they are for another trainer",
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "the handshake broke off, as it does when the keys do not match",
@@ -160,7 +160,7 @@ class NodeEnd:
     def _name_of(self, frame: zmq.Frame) -> str:
         if not self.encrypted:
             return "(local)"
-        if name := self._listed(str(frame.get("User-Id"))):  # type: ignore[arg-type]
+        if name := self._listed(str(frame.get("User-Id"))):
             return name
         raise BadMessage("the rig's key has been revoked")
 

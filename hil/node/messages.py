@@ -44,13 +44,14 @@ class _Message(BaseModel):
 class Offer(_Message):
     """Transitions of one run, numbered from `first`. Offering them again does no harm."""
 
-    signature: str = Field(max_length=2**16)  # the rig's, as JSON
+    rig: str = Field(max_length=2**16)  # from `describe`
     run: str = Field(pattern=r"^[\w.:+-]{1,100}$")
     first: NonNegativeInt
     rows: bytes
     last: bool = False  # the run has no more, so a checkpoint is welcome
-    seen: str = Field("", max_length=64)  # the newest policy that the rig has been sent
-    verdict: str = Field("", max_length=2000)  # why it was refused; empty if it is in use
+    wants_candidate: bool = False
+    seen: str = Field(default="", max_length=64)  # the newest policy that the rig has been sent
+    verdict: str = Field(default="", max_length=2000)  # why the last one was refused, if it was
 
 
 class Receipt(_Message):
@@ -60,8 +61,8 @@ class Receipt(_Message):
     saved: NonNegativeInt = 0
     behind: NonNegativeInt = 0  # transitions that the learner has not caught up with
     policy: bytes = b""  # the newest one that explores, unless the rig has seen it
-    candidate: bytes = b""  # the same without exploration, now and then, for the store
-    refusal: str = Field("", max_length=2000)
+    candidate: bytes = b""  # the same without exploration, if it was asked for
+    refusal: str = Field(default="", max_length=2000)
 
 
 class Address(NamedTuple):

@@ -13,7 +13,7 @@ from hil.node.link import LinkDown, NodeEnd, RigEnd
 from hil.node.messages import Offer, Receipt, parse_address
 from tests.support.learning_link import free_address, serving, wait_for
 
-OFFER = Offer(signature="{}", run="run", first=7, rows=b"rows")
+OFFER = Offer(rig="{}", run="run", first=7, rows=b"rows")
 
 
 @pytest.fixture
