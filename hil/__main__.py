@@ -1,5 +1,6 @@
 """The `hil` command."""
 
+import contextlib
 import os
 import sys
 
@@ -10,6 +11,8 @@ def main() -> None:
         os.environ.setdefault(variable, "1")
     # A stop waits for no import that it can do without, and no mistyped option prevents it.
     if sys.argv[1:2] == ["estop"] and not {"--help", "-h"} & set(sys.argv):
+        with contextlib.suppress(PermissionError):
+            os.setpriority(os.PRIO_PROCESS, 0, -20)  # nor for a computer that is busy training
         from hil.estop import main as estop
 
         sys.exit(estop(sys.argv[2:]))

@@ -64,19 +64,15 @@ class Supervisor:
         )  # true while a manual set-point replaces the trace
         self.tick_limit = inf  # in lock-step, wait here until it is raised
         self.stop_after = inf  # hold-to-run: ramp down at this time of the run's clock
-        self._signalled: str | None = None
         self._manual_s = 0.0
         self._ending_since_s: float | None = None
         self._loop_patience_s = LOCK_STEP_PATIENCE_S
         self._wakeup, writer = os.pipe2(os.O_NONBLOCK)
         signal.set_wakeup_fd(writer)
         for number in STOP_SIGNALS:
-            signal.signal(number, self._on_signal)
+            signal.signal(number, lambda number, frame: None)  # its number arrives on the pipe
         # Standard input is a pipe from `hil run`, and ends when that process does.
         self._watched = [stops.descriptor, orders.descriptor, self._wakeup, _STDIN]
-
-    def _on_signal(self, number: int, frame: object) -> None:
-        self._signalled = f"interrupted by {signal.Signals(number).name}"
 
     def interrupt(self, reason: str) -> None:
         """Torque off now, and end the run once the drives confirm."""
@@ -94,8 +90,8 @@ class Supervisor:
             if stops.may_have_more or stops.descriptor in ready:
                 stops.serve()
             if self._wakeup in ready:
-                os.read(self._wakeup, 64)
-                self.interrupt(self._signalled or "interrupted")
+                for number in set(os.read(self._wakeup, 64)).intersection(STOP_SIGNALS):
+                    self.interrupt(f"interrupted by {signal.Signals(number).name}")
             if _STDIN in ready:
                 self._watched.remove(_STDIN)
                 self.interrupt("`hil run` has gone")

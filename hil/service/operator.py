@@ -30,7 +30,13 @@ class Operator:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._client.close()
+
+    def stops(self) -> Client:
+        return Client(self.sockets, "stop")
 
     def status(self, timeout_s: float = STATUS_PATIENCE_S) -> Message:
         status = self._checked("status", self._client.ask, timeout_s)
@@ -39,7 +45,7 @@ class Operator:
 
     def stop(self) -> Message:
         """Begin to ramp down."""
-        with Client(self.sockets, "stop") as client:
+        with self.stops() as client:
             return self._checked("stop", client.ask, STATUS_PATIENCE_S)
 
     def order(self, op: str, timeout_s: float = 60.0, **fields: object) -> Message:

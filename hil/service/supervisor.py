@@ -21,7 +21,7 @@ from hil.service.plan import Plan
 from hil.service.ticks import RigTicks
 from hil.world import repeats_smoothly
 from safety.controls import STATE_NAMES, Controls
-from safety.core.codes import State
+from safety.core.codes import Cause, State
 from safety.core.records import as_floats, field_view
 from safety.links import LoopLink, RecorderLink
 from safety.messages import CONTROL_BYTES_MAX, STOP_BYTES_MAX, Message, address
@@ -32,7 +32,7 @@ from safety.supervisor import Schedule, Supervisor
 _WATCHED = {
     "tick.sensed": "tick time_s trace_s authority reference output",
     "tick.result": "overridden",
-    "guard": "interventions locked_out standstill violation",
+    "guard": "interventions locked_out standstill latch",
     "totals": "error ticks",
     "timing": "missed",
 }
@@ -137,6 +137,7 @@ class Assembly:
         return {
             "state": STATE_NAMES[controls.state],
             "reason": controls.reason,
+            "cause": Cause(at["latch"]).name.lower() if at["latch"] else None,
             "tick": int(at["tick"]),
             "policy": self.adjustments.terms["policy"],
             "residual_active": running and at["authority"] > 0 and not at["overridden"],
@@ -194,7 +195,7 @@ class Assembly:
             problem = (
                 "THE DRIVES DID NOT CONFIRM THE STOP. Use the wired emergency stop, then run `hil estop`."
             )
-        kept = "state reason mae missed latency_us lateness_us policy interventions last_intervention granted"
+        kept = "state reason cause mae missed latency_us lateness_us policy interventions last_intervention granted"
         ticks = int(self.ticks.world.timing.ticks)
         return {key: status[key] for key in kept.split()} | {"ticks": ticks, "problem": problem}
 

@@ -53,6 +53,7 @@ def arm(g: Record, x: Record, flying: bool) -> bool:
     if g.state != State.DISARMED or g.violation != Cause.NONE or not (flying or at_standstill(g, x)):
         return False
     enter(g, State.ARMING)
+    g.primed = 0.0  # the shaft may have been turned by hand
     return True
 
 

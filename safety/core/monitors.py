@@ -38,6 +38,9 @@ def exceed(g: Record, slot: int, value: float, dt: float) -> None:
         g.violation = cause
         g.violation_slot = slot
     if not is_armed(g):
+        # Nothing that a broken sensor showed meanwhile may linger in the filters, or in a persistence time.
+        g.beyond_s[slot] = 0.0
+        g.primed = 0.0
         return
     g.excursions += 1
     fresh = g.beyond_s[slot] == 0.0
@@ -73,12 +76,15 @@ def check_limits(g: Record, x: Record, drive: int) -> None:
     foresee(g, x, slot_of(drive, Cause.I2T), g.heat[drive], g.heat[drive])
 
 
+def prime(g: Record, x: Record, drive: int) -> None:
+    g.last_speed[drive] = x.smooth_speed[drive] = x.drives.speed[drive]
+    g.smooth_expected[drive] = g.slow_expected[drive] = g.slow_measured[drive] = 0.0
+
+
 def check_plausibility(g: Record, x: Record, drive: int) -> None:
     """Compare the speed signal with what the measured torque should be doing to it."""
     speed = x.drives.speed[drive]
     expected = x.expected_acceleration[drive]
-    if not g.primed:
-        g.last_speed[drive] = x.smooth_speed[drive] = speed
     watch(g, slot_of(drive, Cause.FEEDBACK_JUMP), speed - g.last_speed[drive], x.dt)
 
     # Only a change of torque counts, because an unknown steady load also gives a constant reading.
@@ -131,9 +137,12 @@ def check_feedback(g: Record, x: Record) -> None:
             report(g, Cause.FEEDBACK_INVALID, drive, 0.0, 0.0)
             return
     for drive in range(drives):
+        if not g.primed:
+            prime(g, x, drive)
+    g.primed = 1.0
+    for drive in range(drives):
         check_plausibility(g, x, drive)
         check_limits(g, x, drive)
-    g.primed = 1.0
     for index in range(len(x.derived)):
         slot = drives * SLOTS_PER_DRIVE + len(x.output) + index
         foresee(g, x, slot, x.derived[index], x.derived_ahead[index])

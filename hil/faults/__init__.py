@@ -1,0 +1,1 @@
+"""Evidence that the supervisor keeps its promise on a given rig: `hil faults`."""
