@@ -128,6 +128,14 @@ class Run:
         return next((int(tick) for tick in ticks if np.isfinite(tick)), None)
 
     @property
+    def time_span_s(self) -> tuple[float, float]:
+        """The times of the first and the last tick; zeros without any."""
+        self._refresh()
+        first = next((rows[0, 1] for rows in map(self._rows, self._ticks) if len(rows)), 0)
+        last = next((rows[-1, 1] for rows in map(self._rows, reversed(self._ticks)) if len(rows)), 0)
+        return float(first), float(last)
+
+    @property
     def events(self) -> list[Json]:
         return list(self.iter_events())
 

@@ -142,6 +142,8 @@ class Page:
         )
 
     def write(self, path: Path) -> Path:
+        if path.is_file() and path.suffix.lower() not in (".html", ".htm"):
+            raise BadInput(f"{path} exists and is not an HTML file. Choose a name that ends in .html.")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(self.html(), encoding="utf-8", errors="replace")

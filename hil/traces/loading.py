@@ -16,6 +16,10 @@ DURATION_MAX_S = 30 * 86_400
 SPEED_MAX_M_S = 1000.0
 
 
+class NeedsRig(BadInput):
+    """The trace is a shaft speed, which only a rig can turn into a road speed."""
+
+
 def load_speed_trace(
     name_or_path: str,
     column: str | None = None,
@@ -34,7 +38,7 @@ def load_speed_trace(
     try:
         return _read(path, sheet, column, unit, metres_per_radian)
     except BadInput as error:
-        raise BadInput(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
 
 
 def _locate(text: str) -> tuple[Path, str | None]:
@@ -114,7 +118,7 @@ def _metres_per_second(unit: str, metres_per_radian: float | None) -> float:
     if unit in units.ROAD_UNITS:
         return units.ROAD_UNITS[unit]
     if metres_per_radian is None:
-        raise BadInput(
+        raise NeedsRig(
             f"a speed in {unit} needs a rig with a wheel radius and gear ratio. Choose with --rig."
         )
     return units.SHAFT_UNITS[unit] * metres_per_radian

@@ -1,0 +1,1 @@
+"""Feeds a recorded run's measurements through the controller again."""
