@@ -9,7 +9,7 @@ from functools import partial
 from itertools import cycle
 
 from firmware_bridge.clock import Clock
-from firmware_bridge.drives import Capabilities, Demands, Feedback
+from firmware_bridge.drives import Demands, Feedback
 from firmware_bridge.errors import LinkError, SetupError
 from firmware_bridge.host import AGE, ENABLED, FAULT, OFF, WireDrives
 from firmware_bridge.links.link import Frame, Link, Traffic
@@ -18,7 +18,14 @@ from firmware_bridge.recipe import Confirm, StopPlan
 from firmware_bridge.vendors.cia402 import profile
 from firmware_bridge.vendors.cia402.commission import Commissioning
 from firmware_bridge.vendors.cia402.profile import COMMAND, CONTROLWORD, STATUS, STATUSWORD, Entry
-from firmware_bridge.vendors.cia402.settings import SCALE_KEYS, Cia402Drive, Cia402Setup, Source, nodes
+from firmware_bridge.vendors.cia402.settings import (
+    SCALE_KEYS,
+    Cia402Drive,
+    Cia402Setup,
+    Source,
+    capabilities,
+    nodes,
+)
 from firmware_bridge.vendors.declared import undeclared
 
 SPEED, TORQUE, CURRENT, POSITION = (
@@ -32,13 +39,6 @@ SILENCE_S = 0.1
 ROUND_TRIPS = 5
 
 
-def capabilities(setup: Cia402Setup) -> Capabilities:
-    rows = [
-        frozenset(s.row for s in (*drive.fast_sources(), *drive.slow_sources())) for drive in setup.drives
-    ]
-    return Capabilities(False, frozenset.intersection(*rows) | {Feedback.SPEED, Feedback.TORQUE})
-
-
 @dataclass(slots=True)
 class _Node:
     node: int
@@ -50,6 +50,7 @@ class _Node:
     statusword: int = 0
     error_code: int = 0
     position: int | None = None
+    product: int | None = None
     reset_until: float = -math.inf
     start_due: float = -math.inf
     tpdos: list[tuple[list[Entry], int]] = field(default_factory=list)
@@ -103,9 +104,13 @@ class Cia402Drives(WireDrives):
     def poll_frames(self, drive: int, now: float) -> Sequence[Frame]:
         """By SDO, one object a tick and the velocity every other: a SYNC would make the drive act."""
         node, settings = self._nodes[drive], self._nodes[drive].settings
-        if node.polls is None:
-            if not self.emulated and (advice := undeclared(self.names[drive], settings, SCALE_KEYS)):
+        advice = undeclared(self.names[drive], settings, SCALE_KEYS)
+        if advice and node.product != profile.EMULATOR_PRODUCT:
+            if node.product is not None:
                 raise SetupError(f"CiA 402 leaves the unit of speed open. {advice}.")
+            self.listen(profile.SDO_REPLY + node.node, 8, partial(self._take_product, node))
+            return [(profile.SDO_REQUEST + node.node, profile.PRODUCT.read_request())]
+        if node.polls is None:
             sources = {s.entry: s for s in (*settings.fast_sources(), *settings.slow_sources())}
             others = [profile.RATED_TORQUE, profile.RATED_CURRENT, STATUSWORD, profile.TORQUE, *sources]
             others.append(profile.ERROR_CODE)
@@ -219,6 +224,11 @@ class Cia402Drives(WireDrives):
 
     def _take_emergency(self, drive: int, data: bytes) -> None:
         self._nodes[drive].error_code = int.from_bytes(data[:2], "little")
+
+    @staticmethod
+    def _take_product(node: _Node, data: bytes) -> None:
+        if data[1:4] == profile.PRODUCT.read_request()[1:4]:
+            node.product = int.from_bytes(data[4:], "little")  # or an abort code, which will do
 
     def _take_reply(
         self, drive: int, entries: dict[bytes, Entry], sources: dict[Entry, Source], data: bytes

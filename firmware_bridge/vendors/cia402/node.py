@@ -28,7 +28,11 @@ class EmulatedNode:
         self.objects: dict[tuple[int, int], bytes] = {profile.DEVICE_NAME[:2]: profile.EMULATOR_NAME}
         self.writable: set[tuple[int, int]] = set()
         self.state = State.SWITCH_ON_DISABLED
-        fixed = {profile.SUPPORTED_MODES: 0x208, profile.ERROR_CODE: 0, profile.IDENTITY[-1]: node}
+        fixed = {
+            profile.SUPPORTED_MODES: 0x208,
+            profile.ERROR_CODE: 0,
+            profile.PRODUCT: profile.EMULATOR_PRODUCT,
+        }
         for entry, value in (values | fixed).items():
             self.set(entry, int(value))
         self._define(SETTINGS | ({profile.ON_LOST_CONNECTION: 0} if can_supervise else {}))

@@ -21,6 +21,7 @@ OPERATIONAL = b"\x05"
 SDO = struct.Struct("<BHB4s")
 HEARTBEAT_LOST = 0x8130
 EMULATOR_NAME = b"hil emulator"
+EMULATOR_PRODUCT = int.from_bytes(b"hil!", "little")
 
 DISABLE_VOLTAGE, SHUT_DOWN, SWITCH_ON, ENABLE_OPERATION, FAULT_RESET = 0x00, 0x06, 0x07, 0x0F, 0x80
 OPERATION_BIT, FAULT_BIT = 0x04, 0x08
@@ -60,6 +61,7 @@ class Entry(NamedTuple):
 DEVICE_NAME = Entry(0x1008, 0, "s", "device name")
 CONSUMED_HEARTBEAT = Entry(0x1016, 1, "I", "heartbeat consumer")
 IDENTITY = tuple(Entry(0x1018, subindex, "I", "identity") for subindex in (1, 2, 4))
+PRODUCT = IDENTITY[1]
 ON_LOST_CONNECTION = Entry(0x6007, 0, "h", "abort connection option")
 ERROR_CODE = Entry(0x603F, 0, "H", "error code")
 CONTROLWORD = Entry(0x6040, 0, "H", "controlword")

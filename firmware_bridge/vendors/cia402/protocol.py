@@ -1,12 +1,14 @@
 """The protocol `cia402`."""
 
+from firmware_bridge.clock import Clock
 from firmware_bridge.drives import Capabilities
 from firmware_bridge.errors import SetupError
+from firmware_bridge.host import WireDrives
+from firmware_bridge.links.link import Link
 from firmware_bridge.protocol import Protocol
 from firmware_bridge.vendors.cia402.device import Cia402Device
 from firmware_bridge.vendors.cia402.eds import check_eds
-from firmware_bridge.vendors.cia402.host import Cia402Drives, capabilities
-from firmware_bridge.vendors.cia402.settings import Cia402Drive, Cia402Link, Cia402Setup, nodes
+from firmware_bridge.vendors.cia402.settings import Cia402Drive, Cia402Link, Cia402Setup, capabilities, nodes
 from firmware_bridge.vendors.declared import check_distinct, template
 
 _LINK = """
@@ -35,12 +37,19 @@ def _capabilities(setup: Cia402Setup) -> Capabilities:
     return capabilities(setup)
 
 
+def _host(link: Link, setup: Cia402Setup, clock: Clock) -> WireDrives:
+    # canopen is slow to import, and only the process that holds the wire needs it.
+    from firmware_bridge.vendors.cia402.host import Cia402Drives
+
+    return Cia402Drives(link, setup, clock)
+
+
 CIA402 = Protocol(
     summary="CANopen drives with a CiA 402 torque mode",
     link_settings=Cia402Link,
     drive_settings=Cia402Drive,
     capabilities=_capabilities,
-    host=Cia402Drives,
+    host=_host,
     device=Cia402Device,
     template=template(_LINK, lambda at: _DRIVE.format(node=at + 1)),
 )

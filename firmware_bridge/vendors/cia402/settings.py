@@ -5,7 +5,7 @@ from typing import Annotated, Literal, NamedTuple, TypeAlias
 
 from pydantic import Field, PositiveFloat
 
-from firmware_bridge.drives import Feedback
+from firmware_bridge.drives import Capabilities, Feedback
 from firmware_bridge.protocol import LinkSettings, Settings, Setup
 from firmware_bridge.vendors.cia402 import profile
 from firmware_bridge.vendors.cia402.profile import Entry
@@ -79,3 +79,10 @@ Cia402Setup: TypeAlias = Setup[Cia402Link, Cia402Drive]
 
 def nodes(setup: Cia402Setup) -> list[int]:
     return [drive.node or at + 1 for at, drive in enumerate(setup.drives)]
+
+
+def capabilities(setup: Cia402Setup) -> Capabilities:
+    rows = [
+        frozenset(s.row for s in (*drive.fast_sources(), *drive.slow_sources())) for drive in setup.drives
+    ]
+    return Capabilities(False, frozenset.intersection(*rows) | {Feedback.SPEED, Feedback.TORQUE})

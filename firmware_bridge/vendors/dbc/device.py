@@ -132,8 +132,8 @@ class DbcDevice(Device):
     def report(self, drive: int, message: Incoming) -> None:
         measured = self.measure(drive)
         word = self.status_word(drive, message)
-        for row, signal in message.readings:
-            # One signal may be read as two quantities, such as Iq as torque too. The last is the true one.
+        for row, signal in reversed(message.readings):
+            # Where one signal is read as both torque and Iq, it follows the torque.
             word = word & ~signal.place(signal.mask) | signal.encode(measured[row])
         for signal in message.temperatures:
             word |= signal.encode(measured[Feedback.TEMPERATURE])

@@ -69,6 +69,7 @@ class _Unit:
 
 
 class DbcDrives(WireDrives):
+    declared_keys: Sequence[str] = ("timeout_s", "torque_max_nm")
     timeout_advice = "Switch the drive's command time-out on, and state it as timeout_s"
 
     def __init__(self, link: Link, setup: Setup[Any, Any], clock: Clock, layouts: Sequence[Layout]) -> None:
@@ -191,7 +192,7 @@ class DbcDrives(WireDrives):
         """The ratings that the rig file declares. A profile reads back what it can."""
         name, declared = self.names[drive], self.setup.drives[drive]
         emulated = emulated_timeout_s is not None
-        findings += check_declared(name, declared, ("timeout_s", "torque_max_nm"), emulated)
+        findings += check_declared(name, declared, self.declared_keys, emulated)
         return Ratings(
             emulated_timeout_s if emulated else declared.timeout_s,
             f"{self.timeout_advice} under [link.drives.{name}]",

@@ -9,12 +9,12 @@ from typing import Any
 from firmware_bridge.clock import Clock
 from firmware_bridge.drives import Demands, Finding
 from firmware_bridge.errors import LinkError, SetupError
-from firmware_bridge.links.link import REMOTE, Link
+from firmware_bridge.links.link import REMOTE, Frame, Link
 from firmware_bridge.preflight import Ratings
 from firmware_bridge.protocol import Setup
 from firmware_bridge.vendors.dbc.host import DbcDrives
 from firmware_bridge.vendors.dbc.layout import Layout
-from firmware_bridge.vendors.declared import lowest
+from firmware_bridge.vendors.declared import lowest, undeclared
 from firmware_bridge.vendors.odrive import endpoints as names
 from firmware_bridge.vendors.odrive.endpoints import (
     GET_VERSION,
@@ -24,6 +24,7 @@ from firmware_bridge.vendors.odrive.endpoints import (
     Endpoints,
 )
 
+BEACON_PATIENCE_S = 1.0
 WATCHDOG_ADVICE = "With odrivetool, set axis0.config.watchdog_timeout and enable_watchdog, and save them"
 
 
@@ -42,6 +43,17 @@ class ODriveDrives(DbcDrives):
         super().__init__(link, setup, clock, layouts)
         self._endpoints = endpoints
         self._legacy = legacy
+        self._scale_keys = ("torque_constant_nm_per_a",) if legacy else ()
+        self.declared_keys = (*self.declared_keys, *self._scale_keys)
+        self._listening_since: float | None = None
+
+    def poll_frames(self, drive: int, now: float) -> Sequence[Frame]:
+        if self._listening_since is None:
+            self._listening_since = now
+        advice = undeclared(self.names[drive], self.setup.drives[drive], self._scale_keys)
+        if advice and not self.beacons and now - self._listening_since > BEACON_PATIENCE_S:
+            raise SetupError(f"Firmware 0.5.6 reports amperes, and no torque. {advice}.")
+        return super().poll_frames(drive, now)
 
     def rate(
         self, drive: int, demands: Demands, emulated_timeout_s: float | None, findings: list[Finding]
@@ -53,7 +65,7 @@ class ODriveDrives(DbcDrives):
         if not self._legacy and not version:
             raise SetupError('it tells no version, like firmware 0.5. Set link.protocol = "odrive-0.5.6".')
         identity = f"hardware {version[0]}, firmware {version[1]}" if version else ""
-        endpoints = self._endpoints[drive]
+        endpoints, declared = self._endpoints[drive], self.setup.drives[drive]
         if endpoints is None:
             detail = (
                 "not read: torque mode is limited by vel_limit unless enable_torque_mode_vel_limit is off"
@@ -66,7 +78,7 @@ class ODriveDrives(DbcDrives):
                 f"{endpoints.firmware}. Use the flat_endpoints.json of its own build."
             )
         stored = {name: self._read_setting(drive, name, number) for name, number in endpoints.ids.items()}
-        declared, limit_rad_s = self.setup.drives[drive], stored[names.VELOCITY_MAX] * math.tau
+        limit_rad_s = stored[names.VELOCITY_MAX] * math.tau
         return Ratings(
             stored[names.WATCHDOG_S] if stored[names.WATCHDOG_ON] else 0.0,
             WATCHDOG_ADVICE,

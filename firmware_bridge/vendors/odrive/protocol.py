@@ -44,8 +44,8 @@ _DECLARED = """
 
 _LEGACY_DRIVE = f"""
 node = {{node}}  # axis0.config.can.node_id
-# torque_constant_nm_per_a = 0.05  # motor.config.torque_constant; without it no torque is measured
-# A real ODrive is refused until you state these, because CAN gives no way to read them.{_DECLARED}"""
+# A real ODrive is refused until you state these, because CAN gives no way to read them.
+# torque_constant_nm_per_a = 0.05  # axis0.motor.config.torque_constant{_DECLARED}"""
 
 _MODERN_DRIVE = f"""
 node = {{node}}  # axis0.config.can.node_id
@@ -59,8 +59,9 @@ def _layouts(setup: Setup[ODriveLink, Any], name: str) -> list[Layout]:
     bound = []
     for at, axis in enumerate(setup.drives):
         table = read_map(BUNDLED / f"{name}.toml")
-        if isinstance(axis, LegacyAxis) and axis.torque_constant_nm_per_a:
-            table["feedback"]["torque"] = {"signal": "Iq.Measured", "gain": axis.torque_constant_nm_per_a}
+        if isinstance(axis, LegacyAxis):  # the placeholder serves the emulator only
+            gain = axis.torque_constant_nm_per_a or 1.0
+            table["feedback"]["torque"] = {"signal": "Iq.Measured", "gain": gain}
         if isinstance(axis, ModernAxis) and axis.motor_thermistor:  # NaN where there is none
             table["feedback"]["temperature"].append("Temperatures.Motor")
         node = at if axis.node is None else axis.node

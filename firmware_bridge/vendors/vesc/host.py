@@ -52,6 +52,8 @@ class VescDrives(WireDrives):
         ]
         self._units = list(self._routes)  # that of the VESC on the port is learnt from its first answer
         self._wanted = [False] * len(self._routes)
+        self._hardware: bytes | None = None
+        self.listen(packets.FW_VERSION, 3, self._take_version)
         for unit in range(256):
             if unit in self._routes or self._routes[0] is None:
                 drive = self._routes.index(unit) if unit in self._routes else 0
@@ -78,7 +80,10 @@ class VescDrives(WireDrives):
         return self.disable_frames(drive, now)
 
     def poll_frames(self, drive: int, now: float) -> Sequence[Frame]:
-        if not self.emulated and (advice := undeclared(self.names[drive], self._settings[drive], MOTOR_KEYS)):
+        advice = undeclared(self.names[drive], self._settings[drive], MOTOR_KEYS)
+        if advice and self._hardware != packets.EMULATOR_NAME:
+            if self._hardware is None:
+                return (addressed(self._routes[drive], packets.FW_VERSION),)
             raise SetupError(f"A VESC reports amperes and electrical speed only. {advice}.")
         return (self._polls[drive],)
 
@@ -173,6 +178,9 @@ class VescDrives(WireDrives):
                 "its configuration has a layout that hil does not know. Use firmware 5.0 to 7.0."
             )
         return min(limits[:2]), min(limits[2:])
+
+    def _take_version(self, data: bytes) -> None:
+        self._hardware = data[2:].partition(b"\0")[0]
 
     def _decode(self, drive: int, packet: int, unit: int, data: bytes) -> bool:
         values = packets.unpack_values(packet, data)

@@ -9,7 +9,7 @@ from firmware_bridge.vendors.vesc.settings import VescDrive, VescSetup, forwarde
 
 _LINK = """
 protocol = "vesc"  # see docs/drives/vesc.md
-baud = 115_200  # App Settings > UART. The USB port takes any, so raise it there for rates over 150 Hz
+baud = 115_200  # App Settings > UART. The USB port ignores it, so raise it there for high rates
 """
 
 _MOTOR = """

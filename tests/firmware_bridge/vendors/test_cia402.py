@@ -241,6 +241,10 @@ def test_a_real_drive_needs_its_speed_unit_even_to_listen():
     bench.device.nodes[0].objects[profile.DEVICE_NAME[:2]] = b"servo"
     (failure,) = bench.preflight(emulator_only=False)
     assert "velocity_per_rev_s" in failure.detail
+    bench.device.nodes[0].set(profile.PRODUCT, 7)
+    bench.host.poll(bench.time)
+    bench.sleep(0.01)
+    bench.host.read(bench.time)
     with pytest.raises(SetupError, match="velocity_per_rev_s"):
         bench.host.poll(bench.time)
 

@@ -61,7 +61,7 @@ def newest(database, frames):
 
 def test_the_vendor_dbc_reads_both_sides_as_we_mean_them(protocol, shared):
     database = cantools.database.load_file(shared / "drives" / VENDOR_FILES[protocol])
-    bench = axis(protocol).arm()
+    bench = axis(protocol, **({"torque_constant_nm_per_a": 0.5} if protocol == "odrive-0.5.6" else {})).arm()
     bench.run(0.3, torque=-1.5)
     sent, heard = newest(database, bench.host_link.sent), newest(database, bench.device_link.sent)
     assert sent["Set_Input_Torque"] == {"Input_Torque": -1.5}
@@ -151,6 +151,16 @@ def test_a_missing_thermistor_is_not_hidden_behind_the_other_temperature():
         bench.host.read(bench.time)
         readings.append(bench.host.feedback[Feedback.TEMPERATURE, 0])
     assert readings == pytest.approx([40.0, math.nan], nan_ok=True)
+
+
+def test_a_real_legacy_axis_needs_its_torque_constant_even_to_listen():
+    bench = axis("odrive-0.5.6", timeout_s=0.2, torque_max_nm=20.0)
+    bench.device.beacon = lambda *_: None
+    (failure,) = bench.preflight(emulator_only=False)
+    assert "Set torque_constant_nm_per_a" in failure.detail
+    bench.host.poll(bench.time)
+    with pytest.raises(SetupError, match="torque_constant_nm_per_a"):
+        bench.host.poll(bench.time + 2)
 
 
 def write_endpoints(folder, firmware="0.6.11", names=tuple(endpoints.FORMATS)):

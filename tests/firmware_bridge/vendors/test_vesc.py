@@ -164,11 +164,15 @@ def test_an_unknown_configuration_layout_is_not_believed():
 
 
 def test_listening_only_polls():
-    bench = vesc(**MOTOR)
-    bench.host.poll(bench.time)
-    bench.sleep(0.01)
-    bench.host.read(bench.time)
-    assert [frame_id for frame_id, _ in bench.host_link.sent] == [packets.GET_VALUES_SELECTIVE]
+    bench = vesc()
+    for _ in range(2):
+        bench.host.poll(bench.time)
+        bench.sleep(0.01)
+        bench.host.read(bench.time)
+    assert [frame_id for frame_id, _ in bench.host_link.sent] == [
+        packets.FW_VERSION,
+        packets.GET_VALUES_SELECTIVE,
+    ]
     assert bench.host.feedback[Feedback.DC_VOLTAGE] == 48
 
 
