@@ -6,29 +6,26 @@ import numpy as np
 
 from firmware_bridge.drives import Array
 from hil.cascade import apply_level, command_drives, prepare_level
-from hil.design.twin import Places, Twin, places, state_keys
-from hil.errors import Refused
+from hil.design.twin import QUIET, Places, Twin, crossing_time_s, places, state_keys
 from hil.reference import Reference
 from hil.rigs.laws import derive, level_count, plant_sense, plant_step
-from hil.rigs.noise import normal
 from safety.core.records import Record
 
+CONTROLLER, PLANT, SENSORS = range(3)
 # Small enough that a step of a look-up table is almost never straddled.
 STEP = 1e-6
+# Sensors are nearly linear, but count in steps, which this must span.
+SENSOR_STEP = 0.05
 ENVELOPE_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)
 # Points are passed in slow motion, because at rest dry friction looks like heavy damping.
 PASSING_RATE_SHARE = 0.1
 MEASURED = ("speed", "position", "torque", "current", "current_d", "current_q", "flux", "dc_voltage")
 
 
-def given_noise(z: Record) -> float:
-    """In place of `normal`: every draw is `z.random` standard deviations."""
-    return float(z.random)
-
-
-def _tick(w: Record, of_plant: bool) -> None:
-    if of_plant:
+def _run_part(w: Record, part: int) -> None:
+    if part == PLANT:
         plant_step(w.plant.q, w.plant.z, w.plant.acting, w.run.period_s)
+    elif part == SENSORS:
         plant_sense(w.plant.q, w.plant.z, w.tick.sensed.drives, w.tick.result.truth)
     else:
         derive(w.p, w.tick.sensed)
@@ -38,23 +35,29 @@ def _tick(w: Record, of_plant: bool) -> None:
         command_drives(w)
 
 
-def _differences(
-    w: Record, of_plant: bool, live: Array, point: Array, inputs: Places, outputs: Places, found: Array
+def _try_steps(
+    w: Record,
+    part: int,
+    live: Array,
+    point: Array,
+    inputs: Places,
+    steps: Array,
+    outputs: Places,
+    found: Array,
 ) -> None:
     """`live` is `w` as floats. Fills two rows of `found` for each input, stepped up and then down."""
     for row in range(len(found)):
         for place in range(len(point)):
             live[place] = point[place]
-        varied = inputs[row // 2]
-        live[varied] += (1 - 2 * (row % 2)) * STEP * max(1.0, abs(point[varied]))
-        _tick(w, of_plant)
+        live[inputs[row // 2]] += (1 - 2 * (row % 2)) * steps[row // 2]
+        _run_part(w, part)
         for index in range(len(outputs)):
             found[row, index] = live[outputs[index]]
 
 
 @dataclass(frozen=True)
 class Jacobian:
-    """`matrix[rows[a], columns[b]]` is how the group of outputs a depends on the group of inputs b."""
+    """`jacobian[a, b]` is how the group of outputs a depends on the group of inputs b."""
 
     matrix: Array
     value: Array
@@ -67,8 +70,12 @@ class Jacobian:
 
 @dataclass(frozen=True, eq=False)
 class Point:
+    """The whole world at an operating point, and its plant's Jacobians there."""
+
     outputs: Array
     state: Array
+    dynamics: Jacobian
+    sensors: Jacobian
 
 
 class _Groups:
@@ -77,8 +84,7 @@ class _Groups:
         ends = np.cumsum([len(group) for group in groups.values()])
         self.places = np.concatenate(list(groups.values()))
         self.slices = {
-            name: slice(end - len(group), end)
-            for (name, group), end in zip(groups.items(), ends, strict=True)
+            name: slice(end - len(groups[name]), end) for name, end in zip(groups, ends, strict=True)
         }
 
 
@@ -87,81 +93,79 @@ class Lineariser:
         self.twin, w = twin, twin.world
         measured = [f"tick.sensed.drives.{name}" for name in MEASURED]
         state, memory = state_keys(w.plant, "plant.z."), ["control.memory"]
-        self._plant = (
+        reference = [f"tick.sensed.reference{order}" for order in ("", "_rate", "_acceleration")]
+        self._inputs = (
+            _Groups(
+                w, measured=measured, memory=memory, residual=["control.feedforward"], reference=reference
+            ),
             _Groups(w, state=state, command=["plant.acting.torque", "plant.acting.flux"]),
-            _Groups(w, state=state, measured=measured, output=["tick.result.truth"]),
+            _Groups(w, state=state),
         )
-        self._controller = (
+        command = ["tick.answer.command.torque", "tick.answer.command.flux"]
+        self._outputs = (
             _Groups(
-                w,
-                measured=measured,
-                memory=memory,
-                residual=["control.feedforward"],
-                reference=[f"tick.sensed.reference{order}" for order in ("", "_rate", "_acceleration")],
+                w, base=["tick.answer.base"], command=command, memory=memory, rate=["tick.sensed.output_rate"]
             ),
-            _Groups(
-                w,
-                base=["tick.answer.base"],
-                command=["tick.answer.command.torque", "tick.answer.command.flux"],
-                memory=memory,
-                output_rate=["tick.sensed.output_rate"],
-            ),
+            _Groups(w, state=state),
+            _Groups(w, measured=measured, output=["tick.result.truth"]),
         )
-        self._values, self._random = places(w, "plant.q"), places(w, "plant.z.random")
-        like = (True, twin.varying, twin.varying, self._values, self._values, np.zeros((2, 2)))
-        self._differences = twin.simulation.bind(_differences, *like, laws={normal: given_noise})
+        self._random, self._truth = places(w, "plant.z.random"), places(w, "tick.result.truth")
+        floats, where = twin.varying, self._random
+        like = (PLANT, floats, floats, where, floats, where, np.zeros((2, 2)))
+        self._try_steps = twin.simulation.bind(_try_steps, *like, laws=QUIET)
+        self._work = twin.rig.training_reference(0, 2 * len(ENVELOPE_SHARES) * crossing_time_s(twin.rig))
 
-    def point(self, outputs: Array, rate_share: float = PASSING_RATE_SHARE) -> Point:
-        """The state of the model as it passes through these outputs, or with no `rate_share`, rests there."""
-        twin = self.twin
-        start = twin.rig.training_reference(0, 1.0).values[0]
-        spans = np.array([each.range[1] - each.range[0] for each in twin.rig.envelope])
-        rates = np.array([each.rate_per_s for each in twin.rig.envelope])
+    def point(self, plant: Record, outputs: Array, rate_share: float, worked_share: float = 0.0) -> Point:
+        """The plant as it passes through these outputs, or with no `rate_share`, rests there.
+
+        It first does some usual work, which can leave it in another mode: with a part in its gripper, say.
+        """
+        twin, envelope = self.twin, self.twin.rig.envelope
+        spans, rates = np.transpose([(each.range[1] - each.range[0], each.rate_per_s) for each in envelope])
+        work = self._work.table[self._work.time_s <= worked_share * self._work.duration_s]
         passing_s = 0.8 * np.min(spans / rates) * (1 if rate_share else 20)
-        before = outputs - rate_share * rates * passing_s
+        start, before = work[-1, 1 : 1 + len(outputs)], outputs - rate_share * rates * passing_s
         approach_s = np.max(np.abs(before - start) / (0.25 * rates)) + passing_s
-        path = Reference.linear("", np.cumsum([0, approach_s, passing_s]), [start, before, outputs])
-        twin.start(path, twin.nominal).run_constant()
+        path = Reference.linear("", np.cumsum([0, approach_s, passing_s]), [start, before, outputs]).table
+        path[:, 0] += work[-1, 0]
+        twin.start(Reference("", np.vstack([work[:-1], path])), plant).run_constant()
         # The trace has ended by now, but the point is one of passing through.
         twin.world.tick.sensed.reference_rate = rate_share * rates
         state = twin.varying.copy()
         state[self._random] = 0.0
-        return Point(outputs, state)
+        return Point(outputs, state, self._jacobian(PLANT, state), self._jacobian(SENSORS, state))
 
-    def points(self) -> list[Point]:
-        """Across the envelope, wherever the present gains hold the model without saturating."""
+    def points(self, plant: Record) -> list[Point]:
+        """Across the envelope, wherever the present gains hold this plant without saturating."""
         rig = self.twin.rig
         # Each output takes the shares in another order, so that the points do not lie on one line.
         shares = np.column_stack([np.roll(ENVELOPE_SHARES, 2 * n) for n in range(rig.shape.outputs)])
         low, high = np.transpose([each.range for each in rig.envelope])
-        points = [self.point(outputs) for outputs in low + shares * (high - low)]
-        if held := [point for point in points if self._is_held(point)]:
-            return held
-        raise Refused(
-            f"{rig.origin.path}: with these [gains] the model oscillates, saturates or strays everywhere in its "
-            "envelope. Check [model] and [envelope], and start from gains that hold it, however loosely."
-        )
+        points = [
+            # Falling and rising by turns, which takes light and heavy effort.
+            self.point(
+                plant, low + share * (high - low), -((-1) ** index) * PASSING_RATE_SHARE, index / len(shares)
+            )
+            for index, share in enumerate(shares)
+        ]
+        return [point for point in points if self._is_held(point)]
 
     def _is_held(self, point: Point) -> bool:
         rig, controller = self.twin.rig, self.controller(point)
-        error = point.state[places(self.twin.world, "tick.result.truth")] - point.outputs
-        near = np.abs(error) < [limits.following_error for limits in rig.limits.outputs.values()]
+        allowed = [limits.following_error for limits in rig.limits.outputs.values()]
+        near = np.abs(point.state[self._truth] - point.outputs) < allowed
         top_level = controller["base", "reference"][: rig.level_starts[1]]
         return bool(near.all() and np.isfinite(controller.matrix).all() and top_level.any(axis=1).all())
-
-    def plant(self, point: Point, plant: Record) -> Jacobian:
-        state = point.state.copy()
-        state[self._values] = plant.base["q"].view(np.float64)
-        return self._jacobian(True, state, *self._plant)
 
     def controller(self, point: Point) -> Jacobian:
         """At the twin's present gains."""
         self.twin.floats[self.twin.gain_places] = self.twin.gains
-        return self._jacobian(False, point.state, *self._controller)
+        return self._jacobian(CONTROLLER, point.state)
 
-    def _jacobian(self, of_plant: bool, state: Array, inputs: _Groups, outputs: _Groups) -> Jacobian:
-        found = np.empty((2 * len(inputs.places), len(outputs.places)))
-        self._differences(of_plant, self.twin.varying, state, inputs.places, outputs.places, found)
-        steps = 2 * STEP * np.maximum(1.0, np.abs(state[inputs.places]))
+    def _jacobian(self, part: int, state: Array) -> Jacobian:
+        inputs, outputs = self._inputs[part], self._outputs[part]
+        steps = (SENSOR_STEP if part == SENSORS else STEP) * np.maximum(1.0, np.abs(state[inputs.places]))
+        found = np.empty((2 * len(steps), len(outputs.places)))
+        self._try_steps(part, self.twin.varying, state, inputs.places, steps, outputs.places, found)
         up, down = found[::2], found[1::2]
-        return Jacobian((up - down).T / steps, (up[0] + down[0]) / 2, outputs.slices, inputs.slices)
+        return Jacobian((up - down).T / (2 * steps), (up[0] + down[0]) / 2, outputs.slices, inputs.slices)

@@ -1,4 +1,4 @@
-"""The linearised cascade closed around its plant, and the cases that a design must cover."""
+"""The linearised cascade closed around its plant."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -6,25 +6,15 @@ from itertools import pairwise
 import numpy as np
 
 from firmware_bridge.drives import Array
-from hil.design.linearise import Jacobian, Lineariser, Point
-from hil.design.twin import delay_range
+from hil.design.cases import Case
+from hil.design.linearise import Jacobian
+from hil.design.twin import crossing_time_s
 from hil.rigs.rig import Rig
 
 Complex = np.typing.NDArray[np.complex128]
 Mask = np.typing.NDArray[np.bool_]
 # A point is passed, not rested at, so a mode this slow (per second) is drift and no instability.
 DRIFT_PER_S = 1e-3
-
-
-@dataclass(frozen=True)
-class Case:
-    """One plant with one delay, at one operating point."""
-
-    name: str
-    point: Point
-    changes: dict[str, float]
-    delay_ticks: int
-    plant: Jacobian
 
 
 @dataclass(frozen=True)
@@ -69,22 +59,21 @@ def spectral_radius(a: Array) -> float:
 
 
 def close_loop(rig: Rig, case: Case, controller: Jacobian) -> Loop:
-    plant, n = case.plant, rig.shape.level_outputs
+    dynamics, sensors, n = case.point.dynamics.matrix, case.point.sensors, rig.shape.level_outputs
     commands, memories = controller["command", "memory"].shape
-    ends = np.cumsum([0, len(plant.matrix), memories, commands * case.delay_ticks])
+    ends = np.cumsum([0, len(dynamics), memories, commands * case.delay_ticks])
     states = ends[-1]
-    # Each signal is a matrix over the state and the inputs. The plant's feedback is part of its state.
+    # Each signal is a matrix over the state and the inputs.
     every = np.eye(states + n + 3 * rig.shape.outputs)
-    of_plant, memory, queue = (every[start:end] for start, end in pairwise(ends))
-    measured = of_plant[plant.rows["measured"]]
+    plant, memory, queue = (every[start:end] for start, end in pairwise(ends))
+    measured = sensors["measured", "state"] @ plant
     answer = controller.matrix @ np.vstack([measured, memory, every[states:]])
     base, command, next_memory, rate = (answer[rows] for rows in controller.rows.values())
     waiting = np.vstack([queue, command])
-    next_plant = plant.matrix @ np.vstack([of_plant[plant.rows["state"]], waiting[:commands]])
-    step = np.vstack([next_plant, next_memory, waiting[commands:]])
-    seen = np.vstack([base, of_plant[plant.rows["output"]], rate, measured])
+    step = np.vstack([dynamics @ np.vstack([plant, waiting[:commands]]), next_memory, waiting[commands:]])
+    seen = np.vstack([base, sensors["output", "state"] @ plant, rate, measured])
 
-    # States that nothing excites or nothing heeds, such as an angle that only counts up, are no part of the loop.
+    # A state that nothing excites or nothing heeds, such as an angle that counts up, is no part of the loop.
     coupled = step[:, :states] != 0
     heeded = seen[: n + rig.shape.outputs, :states].any(axis=0)
     kept = _reached(coupled, step[:, states:].any(axis=1)) & _reached(coupled.T, heeded)
@@ -99,8 +88,9 @@ def _reached(coupled: Mask, start: Mask) -> Mask:
     return start
 
 
-def frequencies(rig: Rig, count: int, decades: float = 3.0) -> Array:
-    """In rad/s, up to the Nyquist frequency."""
+def frequencies(rig: Rig, count: int) -> Array:
+    """In rad/s, from far below anything that the rig is asked to follow up to the Nyquist frequency."""
+    decades = max(3.0, np.log10(crossing_time_s(rig) / rig.period_s) + 2)
     return np.pi / rig.period_s * np.logspace(-decades, 0, count)
 
 
@@ -116,35 +106,7 @@ def level_slices(rig: Rig) -> list[slice]:
 
 
 def level_peaks(rig: Rig, loop: Loop, omega: Array) -> list[float]:
-    """The peak sensitivity with the loop broken at each level's outputs, each taken as a share of its scale."""
+    """The peak sensitivity with the loop broken at each level's outputs, as shares of their scales."""
     scale = np.array([signal.scale for signal in rig.level_outputs])
     sensitivity = loop.sensitivity(omega) * scale / scale[:, None]
     return [float(largest_gain(sensitivity[:, level, level]).max()) for level in level_slices(rig)]
-
-
-def design_cases(lineariser: Lineariser, points: list[Point]) -> list[Case]:
-    """The model, and the corners of [randomise] that answer a command most and least strongly, at each point."""
-    twin = lineariser.twin
-    shortest, longest = delay_range(twin.rig)
-    ranges = {
-        key: ends for key, ends in twin.rig.random_ranges.items() if key not in ("delay_ticks", "noise_share")
-    }
-
-    def strength(changes: dict[str, float]) -> float:
-        plant = lineariser.plant(points[len(points) // 2], twin.plant(changes))
-        # Over two ticks, since a position may not move in the first.
-        later = plant["output", "state"] @ plant["state", "command"]
-        return float(np.linalg.norm(plant["output", "command"] + later))
-
-    lively, sluggish = {}, {}
-    for key, (low, high) in ranges.items():
-        rises = strength({key: high}) > strength({key: low})
-        sluggish[key], lively[key] = (low, high) if rises else (high, low)
-    plants = [("model", {}, shortest), ("model", {}, longest)]
-    plants += [("liveliest", lively, longest), ("most sluggish", sluggish, longest)] if ranges else []
-    built = [(name, changes, delay, twin.plant(changes)) for name, changes, delay in plants]
-    return [
-        Case(name, point, changes, delay, lineariser.plant(point, plant))
-        for point in points
-        for name, changes, delay, plant in built
-    ]

@@ -43,7 +43,7 @@ def find_roles(lineariser: Lineariser, points: list[Point], keep: Collection[str
 
 
 def _effect(lineariser: Lineariser, old: Jacobian, new: Jacobian) -> float | None:
-    """None if the answer to feedback changed, or else how far a level's output moved, as a share of its scale.
+    """None if the answer to feedback changed, or else the share of its scale that a level's output moved.
 
     Only the topmost level that changed counts, because those below may follow it in any nonlinear way.
     """

@@ -12,8 +12,9 @@ from scipy.optimize import minimize
 
 from firmware_bridge.drives import Array
 from hil.config import Tree
+from hil.design.cases import MODEL, Case, corners, design_cases
 from hil.design.linearise import Lineariser
-from hil.design.loop import Case, close_loop, design_cases, frequencies, level_peaks
+from hil.design.loop import close_loop, frequencies, level_peaks
 from hil.design.roles import find_roles
 from hil.design.twin import Twin, crossing_time_s, delay_range
 from hil.errors import BadInput, Refused
@@ -27,6 +28,8 @@ UNSTABLE = 1e3
 # Each round may change a feedback gain by this factor, either way.
 ROUND_FACTOR = 4.0
 ROUNDS_MAX = 8
+# SQP's first step is the gradient itself, which near a flat optimum would go nowhere.
+COST_SCALE = 8.0
 SIGNIFICANT_DIGITS = 4
 
 
@@ -52,22 +55,22 @@ def tune(rig: Rig, peak_sensitivity: float = PEAK_SENSITIVITY, keep: Collection[
     tuner.reach_margin()
     tuner.fit_feedforward()
     if roles.feedback:
+        tuner.reach_margin(anew=True)
         tuner.fit_feedback()
         tuner.fit_feedforward()
+    peak_after = tuner.finish()
     changes = {}
     for index, name in enumerate(twin.gain_names):
         role = (
             "feedback" if index in roles.feedback else "feedforward" if index in roles.feedforward else "kept"
         )
-        if role != "kept":
-            twin.gains[index] = float(f"{twin.gains[index]:.{SIGNIFICANT_DIGITS}g}")
         changes[name] = (role, float(given[index]), float(twin.gains[index]))
-    peaks = [peak if peak < UNSTABLE else np.inf for peak in (peak_before, max(tuner.peaks(tuner.cases)))]
-    return Tuning(twin.gain_table(twin.gains), changes, peaks[0], peaks[1], delay_range(rig)[1])
+    peak_before = peak_before if peak_before < UNSTABLE else np.inf
+    return Tuning(twin.gain_table(twin.gains), changes, peak_before, peak_after, delay_range(rig)[1])
 
 
 class _Tuner:
-    """Each step leaves its result in `twin.gains`. Feedback gains vary as logarithms, and so keep their sign."""
+    """Each step leaves its result in `twin.gains`. Feedback gains vary as logarithms, keeping their sign."""
 
     def __init__(self, rig: Rig, peak_sensitivity: float, keep: Collection[str]) -> None:
         self.twin = twin = Twin(rig)
@@ -78,12 +81,11 @@ class _Tuner:
         # A little inside, for rounded gains and for peaks between the frequencies tried.
         self.allowed = 1.0 + 0.99 * (peak_sensitivity - 1.0)
         self.lineariser = Lineariser(twin)
-        points = self.lineariser.points()
-        self.cases = design_cases(self.lineariser, points)
+        self.corners = corners(twin)
+        self.cases = design_cases(self.lineariser, self.corners)
+        points = list(dict.fromkeys(case.point for case in self.cases if case.plant == MODEL))
         self.roles = find_roles(self.lineariser, points, keep)
-        self.omega = frequencies(
-            rig, 100, decades=max(3.0, np.log10(crossing_time_s(rig) / rig.period_s) + 1)
-        )
+        self.omega = frequencies(rig, 120)
         self.trace = rig.training_reference(0, TRACE_CROSSINGS * crossing_time_s(rig))
         generator = np.random.default_rng(0)
         self.plants = [twin.plant(random_changes(rig, generator), seed) for seed in range(TRIAL_PLANTS)]
@@ -108,8 +110,28 @@ class _Tuner:
             for loop in loops
         ]
 
-    def reach_margin(self) -> None:
-        """Find gains with the margin to start from, if the present ones lack it."""
+    def finish(self) -> float:
+        """Round the gains, and check the margin at the operating points that they themselves lead to."""
+        for _ in range(ROUNDS_MAX):
+            for index in [*self.roles.feedback, *self.roles.feedforward]:
+                self.twin.gains[index] = float(f"{self.twin.gains[index]:.{SIGNIFICANT_DIGITS}g}")
+            self.cases = design_cases(self.lineariser, self.corners)
+            if (peak := max(self.peaks(self.cases))) <= self.asked:
+                return peak
+            self.reach_margin(stride=0.05)
+        raise self._no_margin(peak)
+
+    def _no_margin(self, peak: float) -> Refused:
+        found = "none that are stable" if peak > UNSTABLE / 2 else f"at best {peak:.3g}"
+        return Refused(
+            f"Found no gains with a peak sensitivity of {self.asked:g} ({found}). "
+            "Allow a higher peak, keep fewer gains, or narrow [randomise] with `hil identify`."
+        )
+
+    def reach_margin(self, anew: bool = False, stride: float = 1.0) -> None:
+        """Find gains with the margin, if the present ones lack it. `anew` first finds the points again."""
+        if anew:
+            self.cases = design_cases(self.lineariser, self.corners)
 
         def excess(logarithms: Array) -> float:
             self.set_feedback(logarithms)
@@ -122,16 +144,12 @@ class _Tuner:
         best = self.logarithms
         if len(best) and excess(best):
             options = {
-                "initial_simplex": np.vstack([best, best - np.eye(len(best))]),
+                "initial_simplex": np.vstack([best, best - stride * np.eye(len(best))]),
                 "maxfev": 60 * len(best),
             }
             best = minimize(excess, best, method="Nelder-Mead", callback=stop_when_met, options=options).x
         if left := excess(best):
-            found = "none that are stable" if left > UNSTABLE / 2 else f"at best {self.allowed + left:.3g}"
-            raise Refused(
-                f"Found no gains with a peak sensitivity of {self.asked:g} ({found}). "
-                "Allow a higher peak, keep fewer gains, or narrow [randomise] with `hil identify`."
-            )
+            raise self._no_margin(self.allowed + left)
 
     def cost(self, logarithms: Array) -> float:
         self.set_feedback(logarithms)
@@ -149,13 +167,13 @@ class _Tuner:
 
         for _ in range(ROUNDS_MAX):
             found = minimize(
-                self.cost,
+                lambda logarithms: COST_SCALE * self.cost(logarithms),
                 best,
                 method="SLSQP",
                 bounds=np.column_stack([best - reach, best + reach]),
                 constraints={"type": "ineq", "fun": room},
                 # Wide differences, because switching makes the simulated error rough.
-                options={"eps": 0.03, "ftol": 2e-3, "maxiter": 12},
+                options={"eps": 0.03, "ftol": 2e-3 * COST_SCALE, "maxiter": 12},
             ).x
             self.set_feedback(found)
             peaks = self.peaks(self.cases)
@@ -171,10 +189,9 @@ class _Tuner:
                 self.set_feedback(found)
                 peaks = self.peaks(self.cases)
             gained = best_cost - self.cost(found)
-            at_edge = np.abs(found - best).max() > 0.9 * reach
             if gained > 0:
                 best, best_cost = found, best_cost - gained
-            if gained < 0.01 or not at_edge:
+            if gained < 0.01:
                 break
         self.set_feedback(best)
 
@@ -210,3 +227,9 @@ def _least_absolute(slopes: Array, target: Array) -> Array:
         weighted = slopes.T / (left + 0.05 * left.mean() + 1e-300)
         solution = np.linalg.lstsq(weighted @ slopes, weighted @ target)[0]
     return solution
+
+
+def guaranteed_margins(peak_sensitivity: float) -> tuple[float, float]:
+    """The least gain margin, and phase margin in degrees, of a loop with this peak."""
+    gain = peak_sensitivity / (peak_sensitivity - 1.0) if peak_sensitivity > 1.0 else np.inf
+    return gain, float(np.degrees(2.0 * np.arcsin(0.5 / max(peak_sensitivity, 1.0))))

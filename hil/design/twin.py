@@ -1,4 +1,4 @@
-"""The rig as its controller believes it to be, ready to be run again and again with other gains and plants."""
+"""The rig as its controller believes it to be, to be run again and again with other gains and plants."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,12 +10,24 @@ from firmware_bridge.drives import Array
 from hil.config import PlantSettings, Tree, flatten, nest
 from hil.plant import new_plant
 from hil.reference import Reference
+from hil.rigs.noise import normal, uniform
 from hil.rigs.rig import Rig
 from hil.simulator import Simulation
-from hil.world import field_view
-from safety.core.records import Record
+from safety.core.records import Record, field_view
 
 Places = np.typing.NDArray[np.intp]
+
+
+def _given_normal(z: Record) -> float:
+    return float(z.random)
+
+
+def _middle(z: Record) -> float:
+    return 0.5
+
+
+# Bindings that take the chance out of a plant: all noise is `z.random` standard deviations.
+QUIET = {normal: _given_normal, uniform: _middle}
 
 
 def believed(rig: Rig) -> Rig:
@@ -69,7 +81,6 @@ class Twin:
         # The controller's parameters come last, and no run changes them but to fill a cache.
         self.varying = self.floats[: places(self.world, "p")[0]]
         self._at_rest = self.varying.copy()
-        self.nominal = self.plant()
 
     def plant(self, changes: Mapping[str, float] | None = None, seed: int = 0) -> Record:
         return new_plant(self.rig, self.simulation.plant_model, seed, changes)
