@@ -58,17 +58,28 @@ def command(
                 "`hil run` never goes beyond the rig's."
             )
             rig = rig.with_bounds(bounds)
-    table = None
+    table, alone = None, True
     if feedforward.lower() != "none":
-        from hil.ilc.store import select_feedforward
+        from hil.ilc.store import Feedforward, find, select_feedforward
 
-        table, _, more = select_feedforward(home, rig, reference, feedforward)
+        acting = policy.id if policy else None
+        table, version, more = select_feedforward(home, rig, reference, feedforward, policy=acting)
         notices += more
+        # A table that was learned under a policy corrects only what that policy leaves.
+        alone = version is None or not Feedforward.read(*find(home, rig, version)).header.policy
     for text in notices:
         notice(text)
 
     comparison = compare(
-        rig, reference, policy, feedforward=table, plants=plants, seed=seed, baselines=baselines, onnx=onnx
+        rig,
+        reference,
+        policy,
+        feedforward=table,
+        feedforward_alone=alone,
+        plants=plants,
+        seed=seed,
+        baselines=baselines,
+        onnx=onnx,
     )
     figures = comparison.figures() | {"verdict": verdict(comparison), "notes": notices + comparison.notes}
     emit(as_json, figures, as_text(comparison))

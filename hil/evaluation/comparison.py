@@ -113,6 +113,7 @@ def compare(
     policy: Policy | None,
     *,
     feedforward: Array | None = None,
+    feedforward_alone: bool = True,
     plants: int = 20,
     seed: int = 0,
     baselines: bool = True,
@@ -143,7 +144,8 @@ def compare(
             if policy is not None:
                 start("policy", rig, policy)
             if feedforward is not None:
-                start("feedforward", rig, None, feedforward)
+                if feedforward_alone or policy is None:
+                    start("feedforward", rig, None, feedforward)
                 if policy is not None:
                     start("policy_and_feedforward", rig, policy, feedforward)
             if baselines:

@@ -32,7 +32,7 @@ def train_twin(
         settings = settings.for_plain_python()
     generator = np.random.default_rng(seed)
     pairs = Pairs(rig, settings, generator)
-    actor = TrainedActor(new_network(rig, settings, pairs.survey(), generator), settings.saturation)
+    actor = TrainedActor(new_network(rig, settings, pairs.lanes.surveyed, generator), settings.saturation)
 
     holds = 2 * settings.pairs * (settings.segment_holds + 1)
     updates = max(1, settings.ticks // (holds * (rig.hold_ticks + DECISION_TICKS)))

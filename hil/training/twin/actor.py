@@ -12,8 +12,7 @@ from hil.training.twin.settings import TwinSettings
 from policies.network import Floats, Head, Layer, Network
 
 MOMENTUM, SQUARE_MOMENTUM = 0.9, 0.99
-PULL = 0.01
-TAIL = 0
+PULL = 0.01  # out of saturation, as a share of the usual slope
 
 Stack = list[tuple[slice, int]]  # each layer's rows in the packed weights, and its number of outputs
 
@@ -29,7 +28,9 @@ def new_network(rig: Rig, settings: TwinSettings, seen: Array, generator: np.ran
 
     observed, sizes = len(rig.kind.observation), rig.signature.level_sizes
     scale = np.array([signal.scale for signal in (*rig.kind.observation, *rig.level_outputs)])
-    mean, std = seen.mean(axis=0), seen.std(axis=0)
+    # Errors have long tails, and by their standard deviation the usual ones would be too small to act on.
+    mean = np.median(seen, axis=0)
+    std = np.maximum(1.25 * np.abs(seen - mean).mean(axis=0), 0.25 * seen.std(axis=0))
     std = np.where(std > 1e-6 * scale, std, scale)
     common = observed + sizes[0], *settings.common_widths
     heads = []
@@ -80,10 +81,7 @@ class TrainedActor:
             # A saturated tanh passes no gradient, so an early mistake would stay for good.
             excess = drive - np.clip(drive, -self._saturation, self._saturation)
             slope = slopes[:, span].astype(np.float32)
-            slope = (
-                slope * (1 - np.tanh(drive) ** 2 if not TAIL else 1 / (1 + TAIL * drive**2))
-                - PULL * np.abs(slope).mean(axis=0) * excess
-            )
+            slope = slope * (1 - np.tanh(drive) ** 2) - PULL * np.abs(slope).mean(axis=0) * excess
             of_features += self._backward(stack, values, slope, gradient)[:, : features.shape[1]]
         self._backward(self._stacks[COMMON], common, of_features, gradient)
         return gradient

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from hil.config import BUNDLED, Origin, flatten, merge, nest, read_toml, validate
-from safety.limits import Number, Positive, Table
+from safety.limits import NonNegative, Number, Positive, Table
 
 RECIPE = BUNDLED / "recipes" / "twin.toml"
 
@@ -33,6 +33,7 @@ class TwinSettings(Table):
     contrast: Positive
     learning_rate: Positive
     saturation: Positive
+    thrift: NonNegative
     plain_python: dict[str, Any] = Field(default_factory=dict)
 
     def for_plain_python(self) -> "TwinSettings":
