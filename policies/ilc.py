@@ -26,8 +26,9 @@ CUTOFF_SHARE_MAX = 0.1
 # A base with an integrator cancels a constant feedforward, so the factor nears 1 at zero frequency.
 FACTOR_MAX = 1.001
 CHECKED_FREQUENCIES = 500
-# Error has grown once it is this much above the best trial's, plus this share of the first trial's.
-GROWTH, GROWTH_OF_FIRST = 0.2, 0.01
+# Error has grown once it is this many times the best trial's, or the first's. Trials that have reached their
+# noise scatter widely, and differences below a small share of the first trial's error mean nothing.
+OVER_BEST, OVER_FIRST, NEGLIGIBLE = 1.5, 1.2, 0.01
 
 
 class Convergence(NamedTuple):
@@ -151,4 +152,5 @@ class Progress:
 
     @property
     def grew(self) -> bool:
-        return self.errors[-1] > (1 + GROWTH) * min(self.errors) + GROWTH_OF_FIRST * self.errors[0]
+        first = self.errors[0]
+        return self.errors[-1] > min(OVER_BEST * min(self.errors) + NEGLIGIBLE * first, OVER_FIRST * first)

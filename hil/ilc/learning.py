@@ -2,19 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from firmware_bridge.drives import Array
 from hil.errors import BadInput, Refused
-from hil.ilc.model import ClosedLoop, plants_to_check
-from hil.ilc.trials import RunTrial, Trial, empty_table, trial_ticks
+from hil.ilc.model import ClosedLoop, believed, plants_to_check
+from hil.ilc.trials import RunTrial, SimulatedTrials, Trial, empty_table, trial_ticks
 from hil.reference import Reference
 from hil.rigs.rig import Rig
 from policies.ilc import Method, Progress, Update
 from policies.policy import Policy
 
 TICKS_MIN, TICKS_MAX = 50, 4_000_000
+REHEARSED_TRIALS, REHEARSED_CUTOFFS = 8, 5
+
+Report = Callable[[int, Trial], None]
 
 
 def choose_level(rig: Rig, name: str | None) -> int:
@@ -57,18 +61,34 @@ class Learner:
             raise BadInput(
                 f"{reference.name} lasts {ticks:,} ticks. ILC needs from {TICKS_MIN} to {TICKS_MAX:,}."
             )
-        loop = ClosedLoop(rig, reference, policy, self.level)
-        nominal, *others = (loop.responses(changes) for changes in plants_to_check(rig))
-        self.update = Update(np.mean(nominal, axis=0), ticks, rig.period_s, law.method, law.gain)
+        loop, (model, *ends) = ClosedLoop(rig, reference, policy, self.level), plants_to_check(rig)
+        along_trace = loop.responses(model)
+        plants = [np.mean(along_trace, axis=0)]
+        self.update = Update(plants[0], ticks, rig.period_s, law.method, law.gain)
         self.update.cutoff_hz = law.cutoff_hz or self.update.cutoff_hz
-        plants = [*nominal, *(np.mean(responses, axis=0) for responses in others)]
+        if policy is None:
+            plants += along_trace + [np.mean(loop.responses(changes), axis=0) for changes in ends]
         self.convergence = self.update.check(plants, lower_cutoff=law.cutoff_hz is None)
         if not self.convergence.holds:
-            raise Refused(
-                f"Learning would not converge: at {self.convergence.frequency_hz:.3g} Hz, each trial could "
-                f"multiply the error by {self.convergence.factor:.3f}. No trial was run. Lower --gain or "
-                "--cutoff-hz, or narrow the [randomise] ranges with `hil identify`."
+            raise _diverges(
+                f"at {self.convergence.frequency_hz:.3g} Hz, each trial could multiply the error by "
+                f"{self.convergence.factor:.3f}",
+                policy,
             )
+        if policy is not None:
+            self._rehearse(policy, [model, *ends], lower_cutoff=law.cutoff_hz is None)
+
+    def _rehearse(self, policy: Policy, plants: list[dict[str, float]], lower_cutoff: bool) -> None:
+        """A loop with a policy is linear only on average. So learn on each of these plants, and see."""
+        trials = SimulatedTrials(believed(self._rig), self._reference, policy, None)
+        for _ in range(REHEARSED_CUTOFFS if lower_cutoff else 1):
+            halts = (
+                self._run(Outcome(), partial(trials, changes=plant), REHEARSED_TRIALS) for plant in plants
+            )
+            if (halted := next(filter(None, halts), None)) is None:
+                return
+            self.update.cutoff_hz /= 2
+        raise _diverges(f"in a rehearsal on the model and its [randomise] ranges, {halted}", policy)
 
     def improved(self, table: Array, error: Array) -> Array:
         rig, table = self._rig, table.copy()
@@ -79,37 +99,49 @@ class Learner:
         return table
 
     def learn(
-        self,
-        run_trial: RunTrial,
-        trials: int,
-        start: Array | None = None,
-        report: Callable[[int, Trial], None] = lambda number, trial: None,
+        self, run_trial: RunTrial, trials: int, start: Array | None = None, report: Report | None = None
     ) -> Outcome:
         """The first trial runs `start`, by default no feedforward. Ctrl-C halts, and keeps the best so far."""
-        table, outcome = empty_table(self._rig, self._reference), Outcome()
-        if start is not None:
-            table[:, 1:] = np.transpose([np.interp(table[:, 0], start[:, 0], u) for u in start.T[1:]])
-        interventions = None
+        outcome = Outcome()
         try:
-            for number in range(1, trials + 1):
-                trial = run_trial(table)
-                if trial.problem:
-                    outcome.halted = f"trial {number} was not completed: {trial.problem}"
-                    break
-                outcome.mae.append(trial.mae)
-                report(number, trial)
-                interventions = trial.interventions if interventions is None else interventions
-                if trial.interventions > interventions:
-                    outcome.halted = (
-                        f"the supervisor intervened more often in trial {number} than in the first"
-                    )
-                    break
-                outcome.progress.add(table, float(np.abs(trial.error).mean()))
-                if outcome.progress.grew:
-                    outcome.halted = f"the error grew in trial {number}"
-                    break
-                if number < trials:
-                    table = self.improved(table, trial.error)
+            outcome.halted = self._run(outcome, run_trial, trials, start, report)
         except KeyboardInterrupt:
             outcome.halted = "interrupted"
         return outcome
+
+    def _run(
+        self,
+        outcome: Outcome,
+        run_trial: RunTrial,
+        trials: int,
+        start: Array | None = None,
+        report: Report | None = None,
+    ) -> str | None:
+        """Fills `outcome`, and returns why it halted, if it did."""
+        table, interventions = empty_table(self._rig, self._reference), None
+        if start is not None:
+            table[:, 1:] = np.transpose([np.interp(table[:, 0], start[:, 0], u) for u in start.T[1:]])
+        for number in range(1, trials + 1):
+            trial = run_trial(table)
+            if trial.problem:
+                return f"trial {number} was not completed: {trial.problem}"
+            outcome.mae.append(trial.mae)
+            if report:
+                report(number, trial)
+            interventions = trial.interventions if interventions is None else interventions
+            if trial.interventions > interventions:
+                return f"the supervisor intervened more often in trial {number} than in the first"
+            outcome.progress.add(table, float(np.abs(trial.error).mean()))
+            if outcome.progress.grew:
+                return f"the error grew in trial {number}"
+            if number < trials:
+                table = self.improved(table, trial.error)
+        return None
+
+
+def _diverges(how: str, policy: Policy | None) -> Refused:
+    alone = " With --policy none, the base control may be easier to learn on." if policy else ""
+    return Refused(
+        f"Learning would not converge: {how}. No trial was run. Lower --gain or --cutoff-hz, or narrow the "
+        f"[randomise] ranges with `hil identify`.{alone}"
+    )

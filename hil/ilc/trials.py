@@ -49,8 +49,8 @@ class SimulatedTrials:
         self._scorer = Scorer(rig, reference, fidelity=fidelity, feedforward=self._table)
         self._seeds = np.random.default_rng(seed)
 
-    def __call__(self, table: Array) -> Trial:
-        return self.run(table, int(self._seeds.integers(2**31)))
+    def __call__(self, table: Array, changes: Mapping[str, float] | None = None) -> Trial:
+        return self.run(table, int(self._seeds.integers(2**31)), changes)
 
     def run(self, table: Array, seed: int, changes: Mapping[str, float] | None = None) -> Trial:
         self._table[:] = table
