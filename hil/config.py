@@ -1,13 +1,14 @@
 """Rig files: TOML, optionally on top of another rig, with `--set` overrides, validated before anything starts."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, RootModel, ValidationError
 
 import configs
 from hil.errors import BadInput
@@ -196,7 +197,7 @@ def _layers(path: Path, depth: int = 0) -> list[tuple[str, Tree]]:
     for key in ("kind", "cycle"):
         if isinstance(tree.get(key), str) and (path.parent / tree[key]).is_file():
             tree[key] = str(path.parent / tree[key])
-    tree.setdefault("name", path.stem)
+    tree.setdefault("name", re.sub(r"^\W|[^\w .+-]", "_", path.stem)[:64])
     parent = tree.pop("extends", None)
     under = [] if parent is None else _layers(_find(str(parent), path.parent), depth + 1)
     return [*under, (str(path), tree)]
@@ -232,6 +233,11 @@ def validate(table: type[T], tree: Any, origin: Origin, prefix: str = "") -> T:
                 problem += f", not {error['input']!r:.60}"
             lines.append(str(origin.error(key.rstrip("."), problem)))
         raise BadInput("\n".join(lines)) from None
+
+
+def ranges_of(tree: Tree, origin: Origin, prefix: str) -> dict[str, tuple[float, float]]:
+    """A table of `[low, high]` pairs, by dotted key."""
+    return validate(RootModel[dict[str, Range]], dict(flatten(tree)), origin, prefix).root
 
 
 def load_config(rig: str, settings: Sequence[str] = ()) -> tuple[Config, Origin]:

@@ -70,9 +70,7 @@ def emergency_stop(home: Home, wait_s: float = WAIT_S) -> tuple[list[str], list[
     )
     clients = {folder: Client(folder, "stop") for folder in folders}
     requests = {folder: client.send("estop") for folder, client in clients.items()}
-    homes = [home] * running + [
-        other for folder in folders if (other := _home_of(folder)) and other.folder != home.folder
-    ]
+    homes = {each.folder: each for each in [*map(_home_of, folders), home if running else None] if each}
     deadline, confirmed = time.monotonic() + wait_s, set()
     for folder, client in clients.items():
         with client, suppress(NoAnswer):
@@ -90,7 +88,7 @@ def emergency_stop(home: Home, wait_s: float = WAIT_S) -> tuple[list[str], list[
         except BridgeError as error:
             problems.append(str(error))
     # After the wires, since a disk can be slow. A service that is still starting finds the latch before it arms.
-    for each in homes:
+    for each in homes.values():
         _latch(each, problems)
     if presence and presence["sockets"] not in confirmed:
         _end_supervisor(presence["pids"]["supervisor"], presence["sockets"])

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from firmware_bridge.drives import Feedback
-from safety.core.codes import SLOTS_PER_DRIVE, Cause, Reaction
+from safety.core.codes import NO_INDEX, SLOTS_PER_DRIVE, Cause, Reaction
 from safety.core.monitors import slot_of
 from safety.core.records import Record, Shape, guard_dtype, new_record
 
@@ -19,7 +19,7 @@ def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
 
 
 # Strict, so that `true` or "10" is never taken for a number.
-Number = Annotated[float, Field(strict=True)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Range = Annotated[tuple[Number, Number], AfterValidator(_ascending)]
@@ -162,7 +162,7 @@ def new_guard(shape: Shape, limits: Limits, measures: Iterable[Feedback] = Feedb
     for name, value in limits.authority.model_dump(exclude={"margin"}).items():
         g[name] = value
     g.speed_share, g.familiar_low, g.familiar_high = inf, -inf, inf
-    g.violation = Cause.FEEDBACK_STALE
+    g.feedforward_cap, g.violation, g.violation_slot = 1.0, Cause.FEEDBACK_STALE, NO_INDEX
 
     g.reaction[:] = Reaction.TORQUE_OFF
     for reaction, causes in _FALLBACKS.items():

@@ -61,6 +61,11 @@ class LoopLink:
             if time.monotonic() >= deadline or not keep_waiting():
                 return False
 
+    def collect_replies(self, patience_s: float, keep_waiting: Callable[[], bool]) -> None:
+        """For when no tick is due that would bring them in."""
+        if self._waiting:
+            self.receive(time.monotonic() + patience_s, lambda: bool(self._waiting) and keep_waiting())
+
     def tell(self, note: Message, on_reply: Callable[[Message], None]) -> bool:
         """Pass a note, which the loop takes before its next tick."""
         self._notes += 1

@@ -152,7 +152,8 @@ class Supervisor:
             if tick >= self.tick_limit:
                 self._ticks.flush()
                 while tick >= self.tick_limit and self._serve(0.1):
-                    self._recorder.drain(0.0, self._serve_stops)
+                    self._recorder.drain(0.001, self._serve_stops)
+                    self._loop.collect_replies(LOCK_STEP_PATIENCE_S, self._serve_stops)
             self._recorder.drain(LOCK_STEP_PATIENCE_S, self._serve_stops)
             began, now = monotonic(), tick * period
             if not self._tick(tick, now, period, now, began, 0.0, began + self._loop_patience_s, 0):
@@ -186,6 +187,8 @@ class Supervisor:
             controls.follow_up()
         if controls.busy:
             controls.progress()
+        if wire.listen_only and wire.failure:
+            self.interrupt(wire.failure)
         if time_s > self.stop_after:
             self.stop_after = inf
             controls.stop(None, "hold-to-run was released")

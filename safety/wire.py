@@ -25,6 +25,9 @@ class HeldWire:
         # True from before an arming until feedback confirms that every drive is disabled again.
         self.live = False
         self.failure: str | None = None
+        recipe = drives.stop_recipe()
+        if recipe and not listen_only and any(armed.wire == recipe["name"] for armed in wires.armed_wires()):
+            self.record_arming()  # an earlier run died armed, and now it is ours to confirm the stop
 
     def read(self, now: float) -> None:
         try:

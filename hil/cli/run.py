@@ -93,7 +93,7 @@ def command(
             reference,
             feedforward,
             hardware=not options.simulated,
-            policy=selection.policy.id if selection.policy else None,
+            policy=selection.policy.id if selection.policy and selection.share else None,
         )
         selection.notices += notices
 

@@ -24,6 +24,7 @@ from hil.config import (
     load_config,
     merge,
     nest,
+    ranges_of,
     validate,
 )
 from hil.errors import BadInput
@@ -32,11 +33,7 @@ from hil.rigs import laws
 from hil.rigs.kind import Law, PlantModel, RigKind, Signal
 from policies.policy import Bounds, Signature
 from safety.core.records import Record, Shape, fields
-from safety.limits import Limits, Range, Table
-
-
-class _Ranges(Table):
-    ranges: dict[str, Range]
+from safety.limits import Limits
 
 
 def _load_kind(name: str, origin: Origin) -> RigKind:
@@ -109,9 +106,7 @@ class Rig:
         self.level_settings: list[LevelSettings] = list(
             self._ordered("residual.levels", given, names).values()
         )
-        self.random_ranges = validate(
-            _Ranges, {"ranges": dict(flatten(config.randomise))}, origin, "randomise."
-        ).ranges
+        self.random_ranges = ranges_of(config.randomise, origin, "randomise.")
         self._review()
 
     def _ordered(self, table: str, given: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -131,6 +126,12 @@ class Rig:
         known = dict(flatten(self.true_model().model_dump()))
         for key in self.random_ranges.keys() - known.keys() - {"delay_ticks", "noise_share"}:
             problems.append((f"randomise.{key}", "not a key of [model], nor delay_ticks or noise_share"))
+        for key in self.random_ranges.keys() & known.keys():
+            for end in self.random_ranges[key]:
+                try:
+                    self.true_model({key: end})
+                except BadInput:
+                    problems.append((f"randomise.{key}", f"{end:g} is not a possible value"))
         if problems:
             raise BadInput("\n".join(str(self.origin.error(*problem)) for problem in problems))
         if config.link:

@@ -24,7 +24,7 @@ class Adjustments:
     ) -> None:
         self._rig, self._loop, self._record = rig, loop, record
         keys = {
-            "guard": "state authority_cap speed_share familiar_low familiar_high locked_out fallbacks",
+            "guard": "state authority_cap feedforward_cap speed_share familiar_low familiar_high locked_out fallbacks",
             "follower": "manual rejoin setpoint ticks_to_decision",
             "tick.sensed": "tick reference",
         }
@@ -105,6 +105,12 @@ class Adjustments:
         if not self._loop.tell(note, on_reply):
             raise Refusal("the loop is not answering")
         self._at["ticks_to_decision"][:] = 0
+
+    def withdraw_feedforward(self, request: Request) -> Message:
+        """It fades out, for the rest of the run."""
+        self._at["feedforward_cap"][:] = 0.0
+        self._record({"kind": "operator", "action": "withdraw_feedforward"})
+        return {}
 
     def change(self, request: Request) -> Message:
         values = dict(request.fields["values"])

@@ -228,6 +228,10 @@ class Service:
             {"sockets": self.plan.sockets, "pids": pids, "rig": self._exported, "live": self._live, **about},
         )
 
+    @property
+    def interrupted(self) -> bool:
+        return self._interrupted_at is not None
+
     def _on_signal(self, number: int, frame: object) -> None:
         self.interrupt(number)
 

@@ -3,13 +3,8 @@
 from collections.abc import Mapping
 from math import isfinite
 
-from hil.config import flatten, validate
+from hil.config import ranges_of
 from hil.rigs.rig import Rig
-from safety.limits import Range, Table
-
-
-class _Ranges(Table):
-    ranges: dict[str, Range]
 
 
 def configured(rig: Rig) -> dict[str, float | None]:
@@ -24,7 +19,7 @@ def configured(rig: Rig) -> dict[str, float | None]:
 def live_ranges(rig: Rig) -> dict[str, tuple[float, float]]:
     """β can always be lowered. Anything else needs a range in the rig file."""
     known = configured(rig)
-    given = validate(_Ranges, {"ranges": dict(flatten(rig.config.live))}, rig.origin, "live.").ranges
+    given = ranges_of(rig.config.live, rig.origin, "live.")
     allowed = {f"setpoint.{key}": limits.reference for key, limits in rig.limits.outputs.items()}
     allowed |= {key: (0.0, 1.0) for key in known if key.startswith("beta.")}
     for key, (low, high) in given.items():

@@ -83,6 +83,7 @@ class Assembly:
             "reset": controls.reset,
             "policy": self.adjustments.policy,
             "change": self.adjustments.change,
+            "withdraw_feedforward": self.adjustments.withdraw_feedforward,
             "revert": self.adjustments.revert,
             "pace": self.pace,
             "hold": self.hold,
@@ -109,10 +110,17 @@ class Assembly:
             "event", {"tick": int(self._at["tick"][0]), "time_s": float(self._at["time_s"][0]), **event}
         )
 
+    @property
+    def evidence(self) -> str:
+        """Drives count as real until they have identified themselves as our emulator."""
+        return (
+            "simulated" if self.plan.options.simulated else "emulated" if self.drives.emulated else "physical"
+        )
+
     def arm(self, request: Request) -> None:
         self.controls.arm(request)
         if not self.plan.options.simulated:
-            self.record({"kind": "evidence", "evidence": "emulated" if self.drives.emulated else "physical"})
+            self.record({"kind": "evidence", "evidence": self.evidence})
         self.hold(request)
 
     def pace(self, request: Request) -> Message:
@@ -160,6 +168,7 @@ class Assembly:
             "last_intervention": controls.last_intervention,
             "dropped_batches": self.recorder.dropped,
             "granted": self.granted,
+            "evidence": self.evidence,
             "run": self.plan.run,
             "clock": time.monotonic(),
         }
@@ -195,7 +204,8 @@ class Assembly:
             problem = (
                 "THE DRIVES DID NOT CONFIRM THE STOP. Use the wired emergency stop, then run `hil estop`."
             )
-        kept = "state reason cause mae missed latency_us lateness_us policy interventions last_intervention granted"
+        kept = "state reason cause mae missed latency_us lateness_us policy interventions last_intervention"
+        kept += " locked_out evidence granted"
         ticks = int(self.ticks.world.timing.ticks)
         return {key: status[key] for key in kept.split()} | {"ticks": ticks, "problem": problem}
 

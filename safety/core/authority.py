@@ -41,7 +41,9 @@ def update_authority(g: Record, x: Record) -> None:
         allowed = allowed and abs(x.smooth_speed[drive]) <= g.speed_share * g.speed_max[drive]
     x.authority = approach(g, x.authority, g.authority_cap if allowed else 0.0, x.dt)
     allowed = g.feedforward_calm_for_s >= g.calm_s and not g.locked_out
-    x.feedforward_authority = approach(g, x.feedforward_authority, 1.0 if allowed else 0.0, x.dt)
+    x.feedforward_authority = approach(
+        g, x.feedforward_authority, g.feedforward_cap if allowed else 0.0, x.dt
+    )
     g.calm_for_s += x.dt
     g.feedforward_calm_for_s += x.dt
     g.fallbacks = max(0.0, g.fallbacks - x.dt / g.fallback_memory_s)

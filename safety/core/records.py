@@ -111,7 +111,8 @@ def tick_dtype(shape: Shape) -> Dtype:
 def guard_dtype(shape: Shape) -> Dtype:
     limits = (
         fields("hold_s arming_s stop_deadline_s stop_onset_s look_ahead_s")
-        + fields("fade_s return_s calm_s fallbacks_max fallback_memory_s authority_cap speed_share")
+        + fields("fade_s return_s calm_s fallbacks_max fallback_memory_s speed_share")
+        + fields("authority_cap feedforward_cap")
         + fields("low high near_low near_high persist_s", shape.slots)
         + fields("slot_cause near_cause", shape.slots, np.int64)
         + fields("reaction", CAUSE_COUNT, np.int64)

@@ -1,6 +1,5 @@
 """What the rigs built on the drivetrain have in common: plants, speed loop, traces and checks."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -106,8 +105,12 @@ def review(rig: "Rig") -> list[tuple[str, str]]:
     """What the rig may be asked for must lie below its trip levels."""
     k, problems = rig.kind.constants(rig.model), []
     (output, limits), *_ = rig.limits.outputs.items()
-    ratios: Sequence[float] = k["ratio"]
-    for ratio, (name, drive) in zip(ratios, rig.limits.drives.items(), strict=True):
+    for ratio, current, (name, drive) in zip(
+        k["ratio"], k["current_max"], rig.limits.drives.items(), strict=True
+    ):
+        if current >= drive.current_a:
+            problem = f"must be above the inverter's own limit, the machine's current_max_a = {current:g}"
+            problems.append((f"limits.drives.{name}.current_a", problem))
         if max(map(abs, limits.reference)) * ratio >= drive.speed_rad_s:
             problem = f"must be above the fastest reference that limits.outputs.{output}.reference allows"
             problems.append((f"limits.drives.{name}.speed_rad_s", problem))
