@@ -56,6 +56,7 @@ class Envelope(Table):
     range: Range
     rate_per_s: Positive
     lead_in_per_s: Positive
+    settling_band: Positive | None = None  # for `hil evaluate`; by default 2 % of each move
 
 
 class RewardSettings(Table):
