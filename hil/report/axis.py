@@ -22,7 +22,7 @@ class Axis:
 
     def _scaled(self, values: Floats) -> Floats:
         values = np.where(np.isfinite(values), np.clip(values, -_LARGEST, _LARGEST), np.nan)
-        return np.log10(np.where(values > 0, values, np.nan)) if self._log else values
+        return np.log10(np.where(values > 1 / _LARGEST, values, np.nan)) if self._log else values
 
     def place(self, values: Floats) -> Floats:
         """Pixels, or NaN for a value that the axis cannot show."""

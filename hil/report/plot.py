@@ -202,7 +202,9 @@ def _draw(mark: _Mark, x_axis: Axis, y_axis: Axis, frame: tuple[float, float, fl
         case "bars":
             bars = zip(x[:-1], x[1:], y, mark.y, strict=True)
             path = "".join(
-                f"M{a:.1f} {bottom}V{h:.1f}H{b:.1f}V{bottom}" for a, b, h, n in bars if n > 0 and a == a
+                f"M{a:.1f} {bottom}V{h:.1f}H{b:.1f}V{bottom}"
+                for a, b, h, n in bars
+                if n > 0 and np.isfinite(a + b + h)
             )
             return f'<path d="{path}" fill="{color}" fill-opacity=".55"/>'
         case "interval":

@@ -1,6 +1,7 @@
 """Run logs with known contents."""
 
 import numpy as np
+import pytest
 
 from hil.recording.log import RunLog
 from hil.recording.settings import RecordingSettings
@@ -43,3 +44,30 @@ def write_log(folder, rows, events=(), header=HEADER, summary=None, **settings):
         log.add_event(event)
     log.close(summary or {"state": "disarmed"})
     return folder
+
+
+def blank_run(rig, count):
+    """A header as the service writes it, and `count` running ticks to fill in."""
+    from hil.service.columns import columns
+    from safety.core.records import tick_dtype
+
+    records = np.zeros(count, tick_dtype(rig.shape))
+    sensed = records["sensed"]
+    sensed["tick"], sensed["dt"], sensed["running"] = np.arange(count), rig.period_s, 1
+    sensed["time_s"] = sensed["tick"] * rig.period_s
+    records["result"]["answered"] = 1
+    return {**HEADER, **rig.export(), "columns": columns(rig)}, records
+
+
+def rows_of(records):
+    return records.view(np.float64).reshape(len(records), -1)
+
+
+def run_command(monkeypatch, capsys, *arguments):
+    """Exit status, standard output and standard error of a command, in this process."""
+    from hil.cli.app import main
+
+    monkeypatch.setattr("sys.argv", ["hil", *map(str, arguments)])
+    with pytest.raises(SystemExit) as ended:
+        main()
+    return (ended.value.code or 0, *capsys.readouterr())
