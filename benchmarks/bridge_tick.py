@@ -1,4 +1,4 @@
-"""What one tick's `read` and `write` of two drives cost the supervisor, with hil's protocol.
+"""What one tick's `read` and `write` of two drives cost the supervisor, for each protocol.
 
 Host and emulated device take turns in one thread, and only the host's calls are timed.
 """
@@ -14,18 +14,18 @@ from firmware_bridge.device import Nameplate
 from firmware_bridge.drives import Array, Command, Demands, Feedback
 from firmware_bridge.emulator import Emulator
 from firmware_bridge.links.target import open_link
-from firmware_bridge.registry import resolve, wire_for
+from firmware_bridge.registry import PROTOCOLS, resolve, wire_for
 
 NAMES = ("m1", "m2")
 LINK = {"bitrate": 1_000_000, "baud": 3_000_000}
-TICKS = 5000
+TICKS = 2000
 
 
 class StillPlant:
     feedback = np.zeros((len(Feedback), len(NAMES)))
 
     def step(self, command: Array, dt: float) -> None:
-        pass
+        self.feedback[Feedback.DC_VOLTAGE] = 48.0
 
 
 class DeviceClock(Clock):
@@ -41,10 +41,11 @@ class DeviceClock(Clock):
         time.sleep(50e-6)  # a pseudo-terminal hands its bytes over in a kernel thread
 
 
-def tick_costs_us(target: str, rate_hz: float) -> Array:
-    protocol, setup = resolve(LINK, NAMES, Path())
+def tick_costs_us(name: str, target: str, rate_hz: float) -> Array:
+    table = {**LINK, "protocol": name}
+    protocol, setup = resolve(table, NAMES, Path())
     with closing(
-        Emulator(target, LINK, NAMES, Path(), StillPlant(), [Nameplate(100, 400, 70, 1.0)] * 2)
+        Emulator(target, table, NAMES, Path(), StillPlant(), [Nameplate(100, 400, 70, 1.0)] * 2)
     ) as emulator:
         clock = DeviceClock(emulator)
         host_target = target.replace("pty", emulator.name)
@@ -63,13 +64,14 @@ def tick_costs_us(target: str, rate_hz: float) -> Array:
                 drives.write(command, clock.time)
                 costs[tick] = time.perf_counter() - started
             if not drives.feedback[Feedback.ENABLED].all():
-                raise SystemExit(f"The drives on {target} did not stay enabled.")
+                raise SystemExit(f"The {name} drives on {target} did not stay enabled.")
     return costs * 1e6
 
 
 if __name__ == "__main__":
-    print("| Wire | Rate, Hz | Median, µs | p99, µs |\n|---|---|---|---|")
-    for target in ("pty", "slcan:pty", "virtual:bench"):
-        for rate_hz in (50, 1000):
-            median, p99 = np.percentile(tick_costs_us(target, rate_hz), [50, 99])
-            print(f"| {target} | {rate_hz} | {median:.0f} | {p99:.0f} |")
+    cases = [("hil", target, rate) for target in ("pty", "slcan:pty", "virtual:bench") for rate in (50, 1000)]
+    cases += [(name, "pty", 100) for name in PROTOCOLS if name != "hil"]
+    print("| Protocol | Wire | Rate, Hz | Median, µs | p99, µs |\n|---|---|---|---|---|")
+    for name, target, rate_hz in cases:
+        median, p99 = np.percentile(tick_costs_us(name, target, rate_hz), [50, 99])
+        print(f"| {name} | {target} | {rate_hz} | {median:.0f} | {p99:.0f} |")

@@ -17,6 +17,12 @@ from tests.support.emulated import PATIENT_RIG, hil, started, status_when, wait_
 
 pytestmark = [pytest.mark.socketcan, pytest.mark.timeout(1500)]
 PATIENCE_S = 600
+# Compiling would take the virtual machine many minutes.
+UNCOMPILED = """
+import dataclasses
+from hil.rigs import single_drive
+KIND = dataclasses.replace(single_drive.KIND, compiled=False)
+"""
 
 
 def set_can0(state):
@@ -81,6 +87,8 @@ def test_c7_a_down_interface_is_named_and_works_again_when_up(link):
 def test_hil_run_drives_hil_emulate_and_estop_and_link_down_each_stop_it(tmp_path):
     (trace := tmp_path / "ramp.csv").write_text("time_s,speed_kmh\n0,0\n60,100\n3000,100\n")
     options = ["--target", "can0", *PATIENT_RIG, "--set", "plant.fidelity=averaged", "--set", "rate_hz=2"]
+    (kind := tmp_path / "uncompiled.py").write_text(UNCOMPILED)
+    options += ["--set", f"kind={kind}"]
     gentle = ["--set", "gains.kp_nm_s_rad=0.3", "--set", "gains.ki_nm_rad=0.05", "--cycle", str(trace)]
 
     def driving(status):
@@ -90,7 +98,7 @@ def test_hil_run_drives_hil_emulate_and_estop_and_link_down_each_stop_it(tmp_pat
     with started("emulate", *options) as emulator:
         assert emulator.stdout.readline() == "can0\n"
         with started("run", *options, *gentle, "--arm", "--policy", "none", "--json") as run:
-            status_when(driving, PATIENCE_S)
+            status_when(driving, PATIENCE_S, run)
             assert drive_state()[1:] == [1, 0]
             assert [armed.wire for armed in wires.armed_wires()] == ["can0"]
 
@@ -101,7 +109,7 @@ def test_hil_run_drives_hil_emulate_and_estop_and_link_down_each_stop_it(tmp_pat
             assert hil("reset").returncode == 0
             assert drive_state()[1:] == [0, 0]
             assert hil("arm", "--flying").returncode == 0
-            status_when(driving, PATIENCE_S)
+            status_when(driving, PATIENCE_S, run)
 
             set_can0("down")
             assert "can0 is down" in status_when(lambda status: status["state"] == "stopped")["reason"]

@@ -78,10 +78,11 @@ def started(*arguments, **how):
             process.send_signal(signal.SIGCONT)
 
 
-def status_when(condition, patience_s=240.0):
+def status_when(condition, patience_s=240.0, process=None):
     """The service's status, once it meets the condition."""
 
     def met():
+        assert process is None or process.poll() is None, "the command has ended"
         time.sleep(0.1)
         with suppress(Refused), Operator(Home()) as operator:
             status = operator.status()

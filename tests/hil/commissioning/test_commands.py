@@ -56,7 +56,8 @@ def test_init_explains_every_drive_limit_and_overwrites_nothing(tmp_path):
 
 def test_init_python_writes_the_template(tmp_path, capsys):
     init.command(tmp_path / "mine", python=True, as_json=True)
-    assert load_rig(json.loads(capsys.readouterr().out)["file"]).kind.drives
+    written = json.loads(capsys.readouterr().out)
+    assert sorted(map(str, (tmp_path / "mine").iterdir())) == [written["laws"], written["file"]]
 
 
 def test_codegen_keeps_edited_files(tmp_path):
