@@ -55,7 +55,7 @@ def _rig_and_start(
     from hil.rigs.rig import load_rig
 
     rig = load_rig(name, settings)
-    start = None if requested is None else find_policy(Home.current(), rig, requested)[0]
+    start = None if requested is None else find_policy(Home(), rig, requested)[0]
     if start is not None and not any(setting.strip().startswith("residual.") for setting in settings):
         rig = rig.with_bounds(start.bounds)
     if beta is not None:

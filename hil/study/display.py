@@ -9,11 +9,12 @@ from hil.report import Page, Plot, intervals
 from hil.study.plan import Study, Variant
 from hil.study.results import Results
 from hil.study.summary import Estimate, Summary, VariantSummary, finished
+from hil.training.excess import shares_above_base
 
 LEGEND = (
     "Improvement is the reduction of the mean absolute error on the test trace, against the base cascade: the "
     "mean over seeds ± its 95 % confidence interval. Worst epoch is the most by which the error exceeded the "
-    "base's while exploring. A failed seed counts as no improvement."
+    "base's while exploring, leaving out epochs at rest. A failed seed counts as no improvement."
 )
 
 
@@ -82,7 +83,7 @@ def _intervals(title: str, rows: dict[str, Estimate], mark: float | None) -> Plo
 
 
 def _learning_curve(variant: Variant, results: Results) -> Plot | None:
-    runs = (result.epoch_excess for result in finished(variant, results).values())
+    runs = (shares_above_base(result.epochs) for result in finished(variant, results).values())
     epochs = [Estimate.of(shares) for shares in zip_longest(*runs)]
     if not epochs:
         return None

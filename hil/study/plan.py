@@ -51,6 +51,7 @@ class Job:
     """All that a worker needs, so that it reads no file of the study. Without a recipe: the best constant."""
 
     rig: Tree
+    rig_key: str
     recipe: RecipeFile | None
     seed: int
     train: Reference
@@ -62,7 +63,7 @@ class Job:
     @cached_property
     def key(self) -> str:
         """Changes with any setting that could change the result, and not with a variant's name."""
-        parts = [self.version, self.rig["config"], self.test.digest, self.seed]
+        parts: list[Any] = [self.version, self.rig_key, self.test.digest, self.seed]
         if self.recipe:
             parts += [self.recipe.tree, self.train.digest, self.epoch_s, self.checkpoints_hours]
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
@@ -90,6 +91,10 @@ class Study:
         )
 
 
+def _rig_key(rig: Rig) -> str:
+    return rig.fingerprint + rig.config.reward.model_dump_json()
+
+
 def _near(folder: Path, name: str) -> str:
     return str(folder / name) if (folder / name).is_file() else name
 
@@ -107,7 +112,7 @@ def _variant_job(like: Job, rig: Rig, recipe: str, changes: Tree, folder: Path) 
         file.twin_settings()
     else:
         check_learns(rig, file.validated())
-    return replace(like, rig=rig.export(), recipe=file)
+    return replace(like, rig=rig.export(), rig_key=_rig_key(rig), recipe=file)
 
 
 def load_study(
@@ -134,7 +139,8 @@ def load_study(
     rig = load_rig(study.rig)
     common = _changed(rig, split_changes(dict(flatten(merge(shared, given))))[0])
     train, test = (common.reference(cycle, *speed) for cycle in (study.train_cycle, study.test_cycle))
-    like = Job(common.export(), None, 0, train, test, study.epoch_s, tuple(sorted(study.checkpoints_hours)))
+    checkpoints = tuple(sorted(study.checkpoints_hours))
+    like = Job(common.export(), _rig_key(common), None, 0, train, test, study.epoch_s, checkpoints)
     variants = []
     for label, variant in study.variants.items():
         changes = merge(merge(shared, nest(dict(flatten(variant.set)))), given)

@@ -1,6 +1,6 @@
 """Means and confidence intervals over the seeds that have finished."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from math import nan, sqrt
 from statistics import fmean, stdev
@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 from hil.study.plan import Study, Variant
 from hil.study.results import Results
 from hil.study.trial import Outcome, Result
+from hil.training.excess import worst_epoch
 
 CONFIDENCE = 0.95
 
@@ -48,6 +49,7 @@ class VariantSummary:
     improvements: list[float | None]
     checkpoints: dict[float, Estimate]
     worst_epoch_excess: Estimate
+    worst_epoch_excess_with_rest: Estimate
     extra_loss: Estimate
     interventions: int
     plant_hours: float
@@ -57,10 +59,6 @@ class VariantSummary:
 
 def finished(variant: Variant, results: Results) -> dict[int, Result]:
     return {job.seed: result for job in variant.jobs if (result := results.get(job))}
-
-
-def _worst(epochs: Sequence[float | None]) -> float | None:
-    return max((share for share in epochs if share is not None), default=None)
 
 
 def summarise_variant(variant: Variant, results: Results) -> VariantSummary:
@@ -75,7 +73,8 @@ def summarise_variant(variant: Variant, results: Results) -> VariantSummary:
         improvement=_improvement(result.final for result in done),
         improvements=[result.final.improvement for result in done],
         checkpoints={h: _improvement(r.checkpoints.get(h, Outcome()) for r in done) for h in hours},
-        worst_epoch_excess=Estimate.of(_worst(result.epoch_excess) for result in done),
+        worst_epoch_excess=Estimate.of(worst_epoch(result.epochs) for result in done),
+        worst_epoch_excess_with_rest=Estimate.of(worst_epoch(r.epochs, with_rest=True) for r in done),
         extra_loss=Estimate.of(result.final.extra_loss for result in done),
         interventions=sum(result.final.interventions for result in done),
         plant_hours=Estimate.of(result.plant_hours or None for result in done).mean,

@@ -14,7 +14,7 @@ from hil.evaluation.score import Controller, Scorer
 from hil.rigs.rig import Rig
 from hil.simulator import Simulation
 from hil.study.plan import Job
-from hil.training.excess import Excess
+from hil.training.excess import Epochs, Excess
 from hil.training.learners import new_learner
 from hil.training.recipes import Recipe
 from hil.training.simulated import LearnerRun, learn
@@ -39,7 +39,7 @@ class Result(BaseModel):
     format: Literal[1] = 1
     final: Outcome
     checkpoints: dict[float, Outcome] = {}
-    epoch_excess: list[float | None] = []
+    epochs: Epochs = []
     plant_hours: float = 0.0
     cpu_s: float = 0.0
 
@@ -95,8 +95,8 @@ def _learn(rig: Rig, job: Job, recipe: Recipe) -> Result:
         for hours in job.checkpoints_hours:
             if hours not in checkpoints and excess.plant_hours + round_hours > hours + 1e-9:
                 checkpoints[hours] = score()
-    epochs = [share if isfinite(share) else None for share in excess.epochs()]
-    return Result(final=score(), checkpoints=checkpoints, epoch_excess=epochs, plant_hours=excess.plant_hours)
+    epochs = [epoch for epoch in excess.epochs() if isfinite(sum(epoch))]
+    return Result(final=score(), checkpoints=checkpoints, epochs=epochs, plant_hours=excess.plant_hours)
 
 
 def run_job(job: Job) -> str:

@@ -24,10 +24,10 @@ def context_size(rig: Rig) -> int:
     return context_dtype(rig).itemsize // 8
 
 
-def _shifted(w: Record, level: int, context: Record, above: int, step: float, result: Array) -> None:
+def _shifted(w: Record, level: int, above: int, step: float, result: Array) -> None:
     kept = w.u[above]
     w.u[above] = kept + step
-    base_law(level, w.p, context.sensed, context.memory, w.u, result)
+    base_law(level, w.p, w.context.sensed, w.context.memory, w.u, result)
     w.u[above] = kept
 
 
@@ -36,15 +36,15 @@ def _run_level(
 ) -> None:
     first, end = level_start(level), level_start(level + 1)
     for sample in range(len(rows)):
-        context = contexts[rows[sample], 0]
+        w.context = contexts[rows[sample], 0]
         for above in range(first):
-            w.u[above] = total[above, sample] + context.feedforward[above]
-        _shifted(w, level, context, 0, 0.0, w.base_now)
+            w.u[above] = total[above, sample] + w.context.feedforward[above]
+        _shifted(w, level, 0, 0.0, w.base_now)
         for index in range(first, end):
             base[index, sample] = w.base_now[index]
         for above in range(first if len(slopes) else 0):
-            _shifted(w, level, context, above, w.step[above], w.base_up)
-            _shifted(w, level, context, above, -w.step[above], w.base_down)
+            _shifted(w, level, above, w.step[above], w.base_up)
+            _shifted(w, level, above, -w.step[above], w.base_down)
             for index in range(first, end):
                 up, down = w.base_up[index] - w.base_now[index], w.base_now[index] - w.base_down[index]
                 # The gentler side, so that a jump in a table or a switch is not taken for a slope.
@@ -54,9 +54,9 @@ def _run_level(
 def base_layers(rig: Rig) -> BaseLaws:
     p = controller_parameters(rig)
     scratch = fields("u step base_now base_up base_down", rig.shape.level_outputs)
-    w = new_record(np.dtype([*scratch, ("p", p.dtype)], align=True))
-    w.p, w.step = p, [DIFFERENCE_STEP * signal.scale for signal in rig.level_outputs]
     dtype, values = np.dtype((np.record, context_dtype(rig))), np.zeros((1, 1), np.float32)
+    w = new_record(np.dtype([*scratch, ("context", dtype), ("p", p.dtype)], align=True))
+    w.p, w.step = p, [DIFFERENCE_STEP * signal.scale for signal in rig.level_outputs]
     run = rig.bind(
         _run_level, w, 0, np.zeros((1, 1), dtype), np.zeros(1, np.int64), values, values, NO_SLOPES
     )

@@ -11,6 +11,19 @@ from hil.training.base_layers import context_dtype
 from policies.learning.task import Transitions
 
 EPOCH_S = 75.0  # as in Staessens et al. (2023)
+# Where the base's error is below this share of its mean, the rig is at rest and a ratio means little.
+AT_REST = 0.1
+
+Epochs = list[tuple[float, float]]  # of each whole epoch: the mean error, and the base's
+
+
+def shares_above_base(epochs: Epochs, with_rest: bool = False) -> list[float | None]:
+    floor = 0.0 if with_rest or not epochs else AT_REST * sum(base for _, base in epochs) / len(epochs)
+    return [error / base - 1 if base > floor else None for error, base in epochs]
+
+
+def worst_epoch(epochs: Epochs, with_rest: bool = False) -> float | None:
+    return max((share for share in shares_above_base(epochs, with_rest) if share is not None), default=None)
 
 
 class Excess:
@@ -50,10 +63,9 @@ class Excess:
             sums[1] += base
             self._ticks += round(count)
 
-    def epochs(self) -> list[float]:
-        """For each whole epoch, the share by which the error exceeded the base's. NaN where that had none."""
-        sums = (self._sums[epoch] for epoch in range(self._ticks // self._epoch_ticks))
-        return [float(error / base - 1) if base else np.nan for error, base in sums]
+    def epochs(self) -> Epochs:
+        means = np.array([self._sums[epoch] for epoch in range(self._ticks // self._epoch_ticks)])
+        return [(error, base) for error, base in (means / self._epoch_ticks).tolist()]
 
     def lately(self, epochs: int = 8) -> float:
         """The error as a multiple of the base's."""

@@ -7,7 +7,7 @@ from hil import __version__
 from hil.errors import BadInput
 from hil.reference import Reference
 from hil.rigs.rig import Rig
-from hil.training.excess import Excess
+from hil.training.excess import Excess, worst_epoch
 from hil.training.learners import new_learner
 from hil.training.progress import Progress
 from hil.training.recipes import Recipe
@@ -71,7 +71,6 @@ def train_from_plant(
                 f"{excess.plant_hours:.2f} plant hours, error while exploring {excess.lately():.0%} of base's"
             )
             progress(done, text + (f", {trips} trips" if trips else ""))
-    epochs = [share for share in excess.epochs() if share == share]
     provenance = {
         "recipe": recipe.name,
         "version": __version__,
@@ -79,6 +78,6 @@ def train_from_plant(
         "trace": reference.name,
         "trace_digest": reference.digest,
         "trips": trips,
-        "worst_epoch_excess": max(epochs, default=None),
+        "worst_epoch_excess": worst_epoch(excess.epochs()),
     }
     return learner.policy(provenance=provenance)

@@ -112,7 +112,8 @@ def _gather(w: Record, weights: Weights, ticks: Record, made: Record, ends: bool
         if w.open and not (follows and running):
             _cut(w, weights, made, follows and int(result.cause) not in NOT_A_TRIP)
         elif w.open and decided:
-            _close(w, weights, tick, made, False, False)
+            w.deciding = tick
+            _close(w, weights, w.deciding, made, False, False)
         if not follows:
             _copy(result.command.torque, w.totals.torque)
         before = w.last.result.interventions if follows else result.interventions
@@ -127,9 +128,9 @@ def _gather(w: Record, weights: Weights, ticks: Record, made: Record, ends: bool
 
 
 class TransitionMaker:
-    """Follows the ticks of one run. A transition runs from a decision to the next, and never over a gap or a stop.
+    """Follows one run. A transition lasts from a decision to the next, and never over a gap or a stop.
 
-    To take up a run again, feed a new maker from one tick before `open_tick`, and drop what has an earlier `tick`.
+    To take up a run again, feed a new maker from the tick before `open_tick`, and drop any earlier `tick`.
     """
 
     def __init__(self, rig: Rig) -> None:
@@ -141,7 +142,8 @@ class TransitionMaker:
         ]
         self._hold = np.dtype((np.record, np.dtype(parts)))
         p = controller_parameters(rig)
-        parts = [("hold", self._hold), ("last", self._tick), ("totals", totals_dtype(rig.shape))]
+        parts = [("hold", self._hold), ("totals", totals_dtype(rig.shape))]
+        parts += fields("last deciding", kind=self._tick)
         parts += fields("open interventions") + fields("made", kind=np.int64)
         parts += [*fields("torque_max", rig.shape.drives), ("p", p.dtype)]
         self._world = w = new_record(np.dtype(parts, align=True))

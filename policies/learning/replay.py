@@ -10,6 +10,7 @@ from policies.network import Floats
 
 # Far beyond any signal in SI units, and still finite when squared in float32.
 VALUE_MAX = 1e12
+BASE_TOLERANCE = 1e-4  # of an output's scale
 
 
 class Batch(NamedTuple):
@@ -42,7 +43,7 @@ class Replay:
         return min(self.added, self.capacity)
 
     def add(self, transitions: Transitions) -> Transitions:
-        """Returns those that were taken: the ones with finite values, on which the base laws are finite too."""
+        """Returns those that were taken: the finite ones that these base laws could have given."""
         with np.errstate(all="ignore"):
             table = np.concatenate(self._batch(transitions)).T
         sound = (np.abs(table) < VALUE_MAX).all(axis=1)
@@ -63,6 +64,10 @@ class Replay:
         next_base = task.bases(np.array(given["next_context"]), none)
         if not self._base_only:
             next_base = np.where(np.isfinite(next_base), given["next_base"].T, np.nan)
+        # No residual changes the top level's base, so a different one came from other gains.
+        top, recorded = task.spans[0], given["base"].T
+        same = np.abs(base[top] - recorded[top]) <= BASE_TOLERANCE * task.output_scale[top, None]
+        base[top] = np.where(same, base[top], np.nan)
         ended = given["terminated"][None] != 0
         reward = given["reward"] + task.trip_reward * ended
         return Batch(
