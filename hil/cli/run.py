@@ -49,6 +49,7 @@ def command(
     learn: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Learn with the `hil trainer` there.")
     ] = None,
+    dashboard: Annotated[bool, typer.Option("--dashboard", help="Also serve the live page.")] = False,
     core: Annotated[int | None, typer.Option(help="The core for supervisor and loop.")] = None,
     seed: o.SeedOption = 0,
     as_json: o.JsonOption = False,
@@ -109,7 +110,12 @@ def command(
             companions.append(learning)
             about |= learning.about
         service = Service(home, loaded, reference, options, selection, table, about=about, notify=line.say)
-        summary = stack.enter_context(service).wait(companions)
+        stack.enter_context(service)
+        if dashboard:
+            from hil.dashboard.companion import dashboard_process
+
+            stack.enter_context(dashboard_process())
+        summary = service.wait(companions)
     if learning:
         summary["learning"] = learning.summary
     o.emit(as_json, summary, _summary_text(summary, loaded.kind.outputs[0].unit))

@@ -75,7 +75,8 @@ def _plant(home: Home, store: Store, rig: Rig, target: str | None) -> str:
     if target == SIMULATOR:
         return SIMULATED
     with seat(home) as live:
-        settings = [*([setting_of(live.rig, live.plant)] if live else []), *store.recent_settings()]
+        running = [setting_of(live.rig, live.plant)] if live and live.status["state"] == "running" else []
+    settings = [*running, *store.recent_settings(), *([setting_of(live.rig, live.plant)] if live else [])]
     for plant, _, fingerprint in (setting.partition("-") for setting in settings):
         if fingerprint == rig.fingerprint and not (target and plant == SIMULATED):
             return plant

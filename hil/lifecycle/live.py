@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from hil.audit import audited
 from hil.errors import Refused
 from hil.home import Home
-from hil.lifecycle.selection import AUTHORITY, PHYSICAL, misfit, open_store, stage_notice, stage_of
+from hil.lifecycle.selection import AUTHORITY, EMULATED, PHYSICAL, misfit, open_store, stage_notice, stage_of
 from hil.rigs.rig import Rig, load_rig
 from hil.service.admission import send_policy
 from hil.service.operator import NoService, Operator
@@ -27,15 +27,19 @@ def rig_in_use(home: Home, name: str | None, settings: Sequence[str] | None, def
     return load_rig(name or default, settings or ())
 
 
+def plant_of(status: Message) -> str:
+    """Drives count as emulated only while armed, because by the next arming they may be real."""
+    armed = status["state"] in ("running", "stopping")
+    return PHYSICAL if status["evidence"] == EMULATED and not armed else str(status["evidence"])
+
+
 class Seat:
     """The running service's place for a policy. While one holds it, nobody else swaps."""
 
     def __init__(self, operator: Operator) -> None:
         self._operator = operator
         self.status = operator.status()
-        self.plant: str = self.status.get(
-            "evidence", PHYSICAL if operator.presence["hardware"] else "simulated"
-        )
+        self.plant = plant_of(self.status)
         # Kept with the run's sockets, so that it ends with the run.
         self._closed = Path(operator.sockets) / "closed-to-trainer"
 

@@ -30,10 +30,14 @@ class Selection:
 
 
 def open_store(home: Home, rig: "Rig") -> Store:
-    """The rig's store. A new one starts with the bundled policy active."""
+    """The rig's store. A new one starts with the bundled policy active; an upgrade only adds its own."""
     store = Store(home.create().policies / rig.config.name)
-    if rig.bundled_policy and not any(event.action == "activated" for event in store.history()):
-        store.activate(store.add(Policy.load(rig.bundled_policy), "bundled"), "bundled")
+    if rig.bundled_policy:
+        index, bundled = store.versions.index(), Policy.load(rig.bundled_policy)
+        if bundled.id not in index.entries:
+            store.add(bundled, "bundled")
+        if not (index.line or index.rolled_back):
+            store.activate(bundled.id, "bundled")
     return store
 
 

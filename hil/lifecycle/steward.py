@@ -8,7 +8,7 @@ import numpy as np
 
 from hil.errors import HilError
 from hil.lifecycle.evidence import Tally
-from hil.lifecycle.live import roll_back, seat
+from hil.lifecycle.live import plant_of, roll_back, seat
 from hil.lifecycle.selection import (
     AUTHORITY,
     EMULATED,
@@ -104,22 +104,20 @@ class Steward:
             self._service.notify(f"Evidence and automatic rollback: {error}")
 
     def _follow_plant(self, status: Message) -> None:
-        """Stages earned on the emulator hold only while drives that say they are emulated are armed."""
-        emulated = status.get("evidence") == EMULATED and status["state"] in ("running", "stopping")
-        if (plant := EMULATED if emulated else PHYSICAL) == self._plant:
+        """Gives the policy the stage that it has earned on the drives that are there now."""
+        service = self._service
+        if service.options.simulated or plant_of(status) == self._plant:
             return
-        self._plant, service = plant, self._service
         with seat(service.home) as live:
-            if (
-                live
-                and live.status["policy"]
-                and not (policy := self._store.get(live.status["policy"])).exploring
-            ):
-                stage = stage_of(self._store, policy.id, service.rig, plant)
+            if live is None:
+                return
+            if live.status["policy"] and not (policy := self._store.get(live.status["policy"])).exploring:
+                stage = stage_of(self._store, policy.id, service.rig, live.plant)
                 if AUTHORITY[stage][0] != live.status["share"]:
                     live.give(policy, stage)
-                    if emulated:
+                    if live.plant == EMULATED:
                         service.notify(f"The drives are emulated. {stage_notice(policy.id, stage)}")
+            self._plant = live.plant
 
     def _read_log(self, events: bool) -> None:
         if self._run is None:

@@ -11,7 +11,6 @@ from hil.lifecycle.selection import Selection, actor_budget_s, open_store, refus
 from hil.rigs.rig import Rig
 from hil.service.admission import unfit
 from hil.service.drives import capabilities_of
-from hil.service.operator import NoService
 from hil.service.plan import RunOptions
 from hil.training.learners import first_policy
 from hil.training.recipes import load_recipe
@@ -27,8 +26,8 @@ BLENDS_BETWEEN_SWAPS = 4
 class Arrivals:
     """`seen` and `verdict` go back to the trainer with the next offer."""
 
-    def __init__(self, home: Home, rig: Rig, notify: Callable[[str], None]) -> None:
-        self._home, self._rig, self._notify = home, rig, notify
+    def __init__(self, home: Home, rig: Rig, notify: Callable[[str], None], over: Callable[[], bool]) -> None:
+        self._home, self._rig, self._notify, self._over = home, rig, notify, over
         self._store, self._vetter = open_store(home, rig), Vetter()
         self._waiting = b""
         self._swapped_at = time.monotonic()
@@ -82,10 +81,9 @@ class Arrivals:
                 if live:
                     live.give(policy)
                     self.swaps += 1
-        except NoService:
-            pass
         except HilError as error:
-            self._refuse(error)
+            if not self._over():
+                self._refuse(error)
 
     def keep(self, data: bytes) -> None:
         """A policy that does not explore goes into the store, with no authority."""

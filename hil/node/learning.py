@@ -21,7 +21,7 @@ from hil.node.link import LinkDown, RigEnd
 from hil.node.messages import Offer, Receipt, parse_address
 from hil.node.outbox import Delivery, Outbox
 from hil.rigs.rig import Rig
-from hil.service.operator import NoService, Operator
+from hil.service.operator import Operator
 from hil.service.plan import RunOptions
 from policies.errors import PolicyError
 from safety.messages import Message
@@ -47,17 +47,18 @@ class Learning:
         self._home, self._rig, self._notify = home, rig, notify
         self._address = parse_address(address)
         self._end = RigEnd(self._address, Keys(home))
-        self._outbox, self._arrivals = Outbox(home, rig), Arrivals(home, rig, notify)
+        self._over, self._abandoned = threading.Event(), threading.Event()
+        self._outbox, self._arrivals = Outbox(home, rig), Arrivals(home, rig, notify, self._over.is_set)
         # The token tells this run from one that another rig started in the same millisecond.
         self.about = {"learn": {"address": self._address.endpoint, "token": os.urandom(8).hex()}}
         self._lead = max(LEAD_DECISIONS * rig.hold_ticks, round(LEAD_MIN_S / rig.period_s))
         self._tick_limit: int | None = None
         self._thread: threading.Thread | None = None
-        self._over, self._abandoned = threading.Event(), threading.Event()
         self._problem: str | None = None
         self._heard_at = self._progress_at = self._candidate_at = time.monotonic()
         self._last_receipt: tuple[int, ...] = ()
         self._behind = 0
+        self._hurried = False
         self._delivery: Delivery | None = None
 
     def start_with(self, selection: Selection, options: RunOptions) -> tuple[Selection, RunOptions]:
@@ -79,14 +80,15 @@ class Learning:
             self._thread.start()
 
     def close(self, service: "Service", summary: Message | None) -> None:
-        """Hands over the rest, unless the run was cut short. What is left waits for the next run."""
-        self._progress_at = time.monotonic()
+        """Hands over the rest, briefly if the run was cut short. What is left waits for the next run."""
+        self._progress_at = closed_at = time.monotonic()
         self._over.set()
         self.poll(service, {})
         assert self._thread
         while self._thread.is_alive():
-            stalled = time.monotonic() > self._progress_at + (PATIENCE_S if self._problem else LEAVING_S)
-            if stalled or getattr(service, "interrupted", False):
+            self._hurried = summary is None or service.interrupted
+            since = closed_at if self._hurried else self._progress_at
+            if time.monotonic() > since + (PATIENCE_S if self._problem or self._hurried else LEAVING_S):
                 self._abandoned.set()
             self._thread.join(0.05)
         if not (self._delivery and self._delivery.done):
@@ -152,7 +154,8 @@ class Learning:
                 return over
         delivery, arrivals = self._delivery, self._arrivals
         delivery.feed.over = over
-        learned = delivery.done and (not self._behind or time.monotonic() > self._progress_at + LEAVING_S / 2)
+        waited = self._hurried or time.monotonic() > self._progress_at + LEAVING_S / 2
+        learned = delivery.done and (waited or not self._behind)
         wanted = learned or time.monotonic() > self._candidate_at + CANDIDATE_EVERY_S
         offer = delivery.offer(seen=arrivals.seen, verdict=arrivals.verdict, wants_candidate=wanted)
         receipt = self._exchange(offer, RECEIPT_TIMEOUT_S)
@@ -196,6 +199,6 @@ class Learning:
 
     def _pace(self, tick: int) -> None:
         if self._fast and tick != self._tick_limit and not self._over.is_set():
-            with suppress(NoService, HilError), Operator(self._home) as operator:
+            with suppress(HilError), Operator(self._home) as operator:
                 operator.order("pace", 5.0, tick=tick)
                 self._tick_limit = tick

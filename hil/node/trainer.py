@@ -11,7 +11,7 @@ from hil.errors import BadInput
 from hil.node.checkpoint import NodeFolder
 from hil.node.feed import Feed, describe, disagreement
 from hil.node.link import NodeEnd
-from hil.node.messages import BadMessage, Offer, Receipt
+from hil.node.messages import BATCH_MAX_BYTES, BadMessage, Offer, Receipt
 from hil.node.progress import Progress
 from hil.rigs.rig import Rig
 from hil.training.learners import new_learner
@@ -22,6 +22,7 @@ from policies.versions import write_atomically
 
 # The learner works this long between looks at the link.
 SLICE_S = 0.02
+BACKLOG_SLICE_S = 0.2
 # A learner that never catches up still publishes this often.
 PUBLISH_EVERY_S = 2.0
 # Checkpoints take at most this share of the time, however large the replay grows.
@@ -56,6 +57,7 @@ class Trainer:
         self.received = folder.restore(self.learner)
         self._saved, self._saved_updates = dict(self.received), self.learner.updates
         self._save_at, self._earliest_save = time.monotonic() + checkpoint_s, 0.0
+        self._backlog = False
         self._description = describe(self._rig)
         self._publish()
         progress.resume(self.learner.metrics)
@@ -66,6 +68,7 @@ class Trainer:
         if len(offer.rows) % self.learner.task.dtype.itemsize:
             raise BadMessage("the transitions are cut short")
         self._take(offer.run, offer.first, np.frombuffer(offer.rows, self.learner.task.dtype))
+        self._backlog |= len(offer.rows) > BATCH_MAX_BYTES // 2
         received, saved = self.received.get(offer.run, 0), self._saved.get(offer.run, 0)
         if offer.last and saved < received:
             self._save_at = self._earliest_save
@@ -99,6 +102,11 @@ class Trainer:
     def serve(self, end: NodeEnd, stopped: Callable[[], bool]) -> None:
         while not stopped():
             end.serve(self.answer, 0.0 if self.work() else 0.05)
+            # A rig with a backlog sends its next batch at once, and learning may take only a share of that time.
+            until = time.monotonic() + BACKLOG_SLICE_S
+            while self._backlog and time.monotonic() < until:
+                self._backlog = False
+                end.serve(self.answer, SLICE_S)
 
     def work(self) -> bool:
         """One slice of learning, and whatever is due after it. True while more updates are owed."""

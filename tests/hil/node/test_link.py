@@ -11,7 +11,8 @@ from hil.home import Home
 from hil.node.keys import Keys
 from hil.node.link import LinkDown, NodeEnd, RigEnd
 from hil.node.messages import Offer, Receipt, parse_address
-from tests.support.learning_link import free_address, serving, wait_for
+from tests.support.emulated import wait_for
+from tests.support.learning_link import free_address, serving
 
 OFFER = Offer(rig="{}", run="run", first=7, rows=b"rows")
 
