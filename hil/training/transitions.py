@@ -159,7 +159,7 @@ class TransitionMaker:
 
         With `ends`, no more will follow, and the open hold comes out as truncated.
         """
-        records = np.require(ticks, requirements="CAW").view(self._tick).reshape(-1)
+        records = np.require(ticks, requirements=["C", "A", "W"]).view(self._tick).reshape(-1)
         made = np.empty(1 + np.count_nonzero(records["answer"]["decided"]), self._hold)
         self._gather(self._weights, records, made, ends)
         return made[: self._world.made].view(self.dtype)

@@ -4,7 +4,7 @@ At these sizes autograd and torch.optim cost several times the arithmetic. Sampl
 few features of a batch are contiguous. A leading dimension on the weights runs several networks in one call.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +85,8 @@ class Stack:
         self._relus = len(layers) - ends_linear
         self._transposed = [layer.weight.mT for layer in layers]
         batched = layers[0].weight.dim() == 3
-        self._affine, self._product = (torch.baddbmm, torch.bmm) if batched else (torch.addmm, torch.mm)
+        self._affine: Callable[..., Tensor] = torch.baddbmm if batched else torch.addmm
+        self._product: Callable[..., Tensor] = torch.bmm if batched else torch.mm
         # A ReLU needs only the sign, and on bfloat16 it is five times as fast on the bits as an integer.
         self._on_bits = layers[0].weight.dtype == torch.bfloat16
 

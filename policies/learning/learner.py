@@ -115,7 +115,7 @@ class Learner:
         } | self._losses
 
     @torch.inference_mode()
-    def act(self, observation: Floats, context: Floats, explore: bool) -> Floats:
+    def act(self, observation: Floats, context: Floats, explore: bool) -> NDArray[np.float64]:
         """Every level's residual in one state."""
         seen, contexts = observation.astype(np.float32)[:, None], context[None]
         residual = np.zeros((len(self.task.output_scale), 1), np.float32)
@@ -154,9 +154,8 @@ class Learner:
         return {name: tensor.numpy() for group in tensors for name, tensor in group.items()}
 
     def _check_finite(self) -> None:
-        if not all(
-            np.isfinite(values).all() for values in [*self._weights().values(), *self._losses.values()]
-        ):
+        arrays = [*self._weights().values(), np.array([*self._losses.values()])]
+        if not all(np.isfinite(array).all() for array in arrays):
             raise Diverged
 
     def _identity(self) -> dict[str, Any]:

@@ -47,7 +47,7 @@ class Replay:
         with np.errstate(all="ignore"):
             table = np.concatenate(self._batch(transitions)).T
         sound = (np.abs(table) < VALUE_MAX).all(axis=1)
-        taken = transitions[sound]
+        taken: Transitions = transitions[sound]
         slots = np.arange(self.added, self.added + len(taken))[-self.capacity :] % self.capacity
         self.table[slots] = table[sound][-self.capacity :]
         self.contexts[slots] = taken["context"][-self.capacity :]
