@@ -63,6 +63,12 @@ def command(
         measured = f"mean error {', '.join(errors)}" if errors else "never ran"
         lines.append(f"{digest.run.name} ({digest.evidence}): {measured}; {outcome}")
         lines += [f"  {problem}" for problem in (*verdict.failures, *digest.run.damage)]
+        if digest.unrecorded_ticks:
+            lines.append(
+                f"  {digest.unrecorded_ticks:,} ticks were not recorded, and no figure includes them."
+            )
+        if digest.summary is None:
+            lines.append("  The log has no end: the run is still going, or was killed.")
     judged = [verdict.passed for verdict in verdicts if verdict.passed is not None]
     results = [
         {**v.digest.metrics(), "passed": v.passed, "checks": [check._asdict() for check in v.checks]}

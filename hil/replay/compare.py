@@ -81,7 +81,10 @@ def replay(
     """By default with the recorded configuration and policies, so that only changed code shows."""
     if "path" not in run.header:
         raise BadInput(f"{run.name} was not recorded by `hil run`, so it cannot be replayed.")
-    home, recorded_rig = Home(), Rig.restore(run.header)
+    try:
+        home, recorded_rig = Home(), Rig.restore(run.header)
+    except BadInput as error:
+        raise BadInput(f"The configuration recorded in {run.name} no longer loads. {error}") from None
     if rig is not None:
         today = Rig(*load_config(rig, settings))
     else:

@@ -139,10 +139,8 @@ class Digest:
         self.other_event_count = 0
         self.stop_reason = ""
         self.causes: Counter[tuple[str, str]] = Counter()
-        self.policies: dict[str, None] = {}
+        self.policies = [_policy_name(self.run.header.get("policy"))]
         marks: dict[int, float] = {}
-        if policy := policy_name(self.run.header.get("policy")):
-            self.policies[policy] = None
         for event in self.run.iter_events():
             kind = event.get("kind")
             if kind == "intervention":
@@ -160,8 +158,8 @@ class Digest:
                 self.other_event_count += 1
                 if len(self.other_events) < LISTED_EVENTS_MAX:
                     self.other_events.append(event)
-                if kind == "policy":
-                    self.policies[policy_name(event.get("policy")) or "base-only"] = None
+                if kind == "policy" and (name := _policy_name(event.get("policy"))) != self.policies[-1]:
+                    self.policies.append(name)
         self.intervention_times_s = list(marks.values())
         counted = ((self.summary or {}).get("recording") or {}).get("unrecorded_ticks", 0)
         self.unrecorded_ticks = max(self.unrecorded_ticks, counted)
@@ -220,8 +218,8 @@ def _only(values: Floats, ticks: NDArray[np.bool_]) -> Floats:
     return values if ticks.all() else np.where(ticks, values, np.nan)
 
 
-def policy_name(policy: Any) -> str | None:
-    return str(policy.get("id")) if isinstance(policy, dict) else policy and str(policy)
+def _policy_name(policy: Any) -> str:
+    return str((policy.get("id") if isinstance(policy, dict) else policy) or "base-only")
 
 
 def _percentiles(durations: Durations) -> dict[str, float]:

@@ -56,7 +56,7 @@ def formatted(value: object) -> str:
     if isinstance(value, Integral):
         return f"{int(value):,}"
     if isinstance(value, Real):
-        number = float(value)
+        number = float(value) + 0.0  # No negative zero.
         return f"{number:,.0f}" if math.isfinite(number) and 1000 <= abs(number) < 1e12 else f"{number:.4g}"
     return str(value)
 

@@ -155,9 +155,9 @@ class Plot:
     def _legend(self, left: float, right: float) -> tuple[str, float]:
         """Beside the title where it fits, otherwise in rows below it. Also gives the top of the axes."""
         entries = {mark.label: mark for mark in self._marks if mark.label}
-        widths = [34 + _CHARACTER_PX * len(_short(label)) for label in entries]
+        widths = [40 + _CHARACTER_PX * len(_short(label)) for label in entries]
         beside = left + 8 * len(self.title) + 20 + sum(widths) <= right
-        x, y = (right - sum(widths) + 10, 19.0) if beside else (left, 38.0)
+        x, y = (right - sum(widths) + 16, 19.0) if beside else (left, 38.0)
         parts = []
         for (label, mark), width in zip(entries.items(), widths, strict=True):
             if not beside and x + width > right:

@@ -62,13 +62,18 @@ def _facts(digest: Digest) -> Json:
         "Trace": trace.get("name") if isinstance(trace, dict) else trace,
         "Target": header.get("target"),
         "Evidence": digest.evidence,
-        "Policy": ", then ".join(digest.policies) or "base-only",
+        "Policy": _policies(digest),
         "Started": re.sub(r"T([\d:]+)[.\d]*", r" \1 ", str(header.get("started", ""))).replace(
             "+00:00", "UTC"
         ),
         "Seed": str(header.get("seed")),
         "Recorded by hil": header.get("version"),
     }
+
+
+def _policies(digest: Digest) -> str:
+    names = digest.policies
+    return " → ".join(names if len(names) <= 3 else [names[0], f"{len(names) - 2} more", names[-1]])
 
 
 def _banners(page: Page, verdict: Verdict, prefix: str) -> None:
@@ -148,10 +153,7 @@ def _comparison(page: Page, digests: Sequence[Digest], names: Sequence[str]) -> 
     facts = [_facts(digest) for digest in digests]
     if len({(str(f["Trace"]), round(d.running_s)) for f, d in zip(facts, digests, strict=True)}) > 1:
         page.banner("The runs differ in trace or length.", "Their errors do not compare directly.", "warn")
-    titles = [
-        f"{name} ({', '.join(list(d.policies)[-1:]) or 'base-only'})"
-        for name, d in zip(names, digests, strict=True)
-    ]
+    titles = [f"{name} ({_policies(d)})" for name, d in zip(names, digests, strict=True)]
     page.heading("Side by side")
     for plot in run_plots.compared_errors(digests, titles):
         page.plot(plot)

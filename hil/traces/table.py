@@ -11,6 +11,8 @@ from hil.traces.cells import HEAD_ROWS, Row
 from hil.traces.values import is_value, shown
 
 _COMMENT_MARKS = ("#", "//", "%", "```")
+# A spreadsheet's #DIV/0!, #NAME? and the like, in any language, and the #### of a narrow column.
+_FORMULA_ERROR = re.compile(r"#[A-ZÀ-Ý¡¿/0_]+[!?]|#N/?[ADV]|#{4,}")
 
 
 @dataclass
@@ -44,7 +46,7 @@ class Table:
                     values.append(cells[column])
         end = len(lines)
         while end and not re.match(r"\W*\d", taken[0][end - 1]) and not is_value(taken[0][end - 1]):
-            if not taken[0][end - 1].strip():
+            if not taken[0][end - 1].strip() or _FORMULA_ERROR.fullmatch(taken[0][end - 1].strip()):
                 break
             end -= 1
         if end < len(lines):
@@ -158,8 +160,6 @@ def _names(cells: list[str], width: int) -> list[str]:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].lstrip().startswith(_COMMENT_MARKS) and cells[0].strip() not in (
-        "#N/A",
-        "#VALUE!",
-        "#REF!",
+    return cells[0].lstrip().startswith(_COMMENT_MARKS) and not (
+        len(cells) > 1 and _FORMULA_ERROR.fullmatch(cells[0].strip())
     )

@@ -109,6 +109,8 @@ def test_options_settle_what_is_open(load):
         ("time_s,speed_kmh\n0,0,0\n1,3,6\n2,4,5\n", (), "line 2 has 3 values"),
         (CLEAN.replace("0,0\n1", "O,0\n1"), (), "line 2: 'O' is not a time"),
         (BODY.replace("3.6", "n/a") + "1201,0\n", (None, "km/h"), "line 2: 'n/a' is not a speed"),
+        (CLEAN.replace("2.5", "#DIV/0!"), (), "line 4: '#DIV/0!' is not a time"),
+        (CLEAN.replace("1200", "#N/A"), (), "line 5: '#N/A' is not a time"),
         (CLEAN.replace("3.6", ""), (), "line 3: the speed is empty"),
         (CLEAN.replace("3.6", "1e999"), (), "line 3: '1e999' is not a speed"),
         (CLEAN.replace("3.6", "3.6 mph"), (), "line 3: '3.6 mph' is in mph"),
