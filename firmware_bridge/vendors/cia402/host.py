@@ -37,6 +37,7 @@ SLOW_PERIOD_S = 0.05
 RESET_PULSE_S = 0.05
 SILENCE_S = 0.1
 ROUND_TRIPS = 5
+TICKS_PER_SDO_DISABLE = 5
 
 
 @dataclass(slots=True)
@@ -47,7 +48,9 @@ class _Node:
     nm_per_count: float = 0.0
     rated_current_a: float = 0.0
     mapped: bool = False  # before that, nobody knows what an RPDO would mean to it
+    ticks: int = 0
     statusword: int = 0
+    state_known: bool = False
     error_code: int = 0
     position: int | None = None
     product: int | None = None
@@ -62,7 +65,8 @@ class Cia402Drives(WireDrives):
         super().__init__(link, setup, clock, capabilities(setup))
         self._host_node = setup.link.host_node
         self._nodes = [
-            _Node(n, d, d.rad_s_per_count) for n, d in zip(nodes(setup), setup.drives, strict=True)
+            _Node(n, d, d.rad_s_per_count, (d.rated_torque_nm or 0) / 1000)
+            for n, d in zip(nodes(setup), setup.drives, strict=True)
         ]
         self._beat: list[Frame] = [(profile.HEARTBEAT + self._host_node, profile.OPERATIONAL), SYNC]
         # Not before the first enable: once it has heard a heartbeat, a drive faults when they end.
@@ -70,7 +74,11 @@ class Cia402Drives(WireDrives):
 
     def disable_frames(self, drive: int, now: float) -> Sequence[Frame]:
         node = self._nodes[drive]
-        if not node.mapped:
+        if not node.mapped:  # one SDO a tick: a disable, then reads that can confirm it
+            node.ticks += 1
+            if node.ticks % TICKS_PER_SDO_DISABLE != 1:
+                with suppress(SetupError):  # pre-flight says so, too
+                    return self.poll_frames(drive, now)
             return [self._write_controlword(node, profile.DISABLE_VOLTAGE)]
         controlword = profile.FAULT_RESET if now < node.reset_until else profile.DISABLE_VOLTAGE
         frames = [(profile.RPDO + node.node, COMMAND.pack(controlword, 0))]
@@ -112,7 +120,7 @@ class Cia402Drives(WireDrives):
             return [(profile.SDO_REQUEST + node.node, profile.PRODUCT.read_request())]
         if node.polls is None:
             sources = {s.entry: s for s in (*settings.fast_sources(), *settings.slow_sources())}
-            others = [profile.RATED_TORQUE, profile.RATED_CURRENT, STATUSWORD, profile.TORQUE, *sources]
+            others = [STATUSWORD, profile.RATED_TORQUE, profile.RATED_CURRENT, profile.TORQUE, *sources]
             others.append(profile.ERROR_CODE)
             node.polls = cycle([entry for other in others for entry in (profile.VELOCITY, other)])
             by_address = {entry.read_request()[1:4]: entry for entry in (profile.VELOCITY, *others)}
@@ -242,19 +250,20 @@ class Cia402Drives(WireDrives):
         if entry == profile.VELOCITY:
             reported[SPEED] = raw * node.rad_s_per_count
         elif entry == profile.TORQUE:
-            reported[TORQUE] = raw * (node.settings.rated_torque_nm or 1000 * node.nm_per_count) / 1000
+            reported[TORQUE] = raw * node.nm_per_count
         elif entry == profile.RATED_TORQUE:
-            node.nm_per_count = raw / 1e6
+            if not node.mapped and not node.settings.rated_torque_nm:  # commands keep the scale of the set-up
+                node.nm_per_count = raw / 1e6
         elif entry == profile.RATED_CURRENT:
             node.rated_current_a = raw / 1e3
         elif entry == STATUSWORD:
-            node.statusword = raw
+            node.statusword, node.state_known = raw, True
             self._show_state(node, reported)
         elif entry == profile.ERROR_CODE:
             node.error_code = raw
         else:
             self._store(drive, sources[entry], raw)
-        return entry == profile.VELOCITY
+        return entry == profile.VELOCITY and node.state_known
 
     def _store(self, drive: int, source: Source, raw: float) -> None:
         node, reported, row = self._nodes[drive], self.reported[drive], source.row

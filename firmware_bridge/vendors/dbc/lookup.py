@@ -94,7 +94,8 @@ class Lookup:
         if isinstance(value, str):
             names = {str(name): raw for raw, name in (signal.choices or {}).items()}
             if value not in names:
-                raise SetupError(f"{key}: {path} has no value named {value}.{_hint(value, names)}")
+                known = f" It has {', '.join(list(names)[:12]) or 'numbers only'}."
+                raise SetupError(f"{key}: {path} has no value named {value!r}.{_hint(value, names) or known}")
             return names[value] & field.mask
         data = field.encode(value).to_bytes(message.length, "little")
         if not math.isclose(field.decode(data), value, rel_tol=1e-6, abs_tol=abs(field.scale) * 1e-3):

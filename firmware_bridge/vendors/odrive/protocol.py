@@ -17,6 +17,7 @@ from firmware_bridge.vendors.odrive.host import ODriveDrives
 
 class ODriveLink(LinkSettings):
     bitrate: PositiveInt = 250_000
+    baud: PositiveInt = 921_600  # as slcan text, two axes do not fit 115200
 
 
 class Axis(Declared):

@@ -6,7 +6,7 @@ from functools import partial
 
 from firmware_bridge.clock import Clock
 from firmware_bridge.drives import Capabilities, Demands, Feedback, Finding
-from firmware_bridge.errors import LinkError, SetupError
+from firmware_bridge.errors import SetupError
 from firmware_bridge.host import ENABLED, FAULT, WireDrives
 from firmware_bridge.links.link import Frame, Link, Traffic
 from firmware_bridge.preflight import Ratings
@@ -88,13 +88,15 @@ class VescDrives(WireDrives):
         return (self._polls[drive],)
 
     def stop_plan(self, drive: int) -> StopPlan:
-        unit, offset = self._units[drive], packets.offset_of("q_a", POLL_MASK)
-        if unit is None or offset is None:
-            raise LinkError(f"{self.names[drive]} has not answered yet. Run `hil check`.")
+        # The VESC on the port need not have answered yet: its reply is the one that names no unit.
+        route = self._routes[drive]
+        mask = packets.mask_of("q_a") if route is None else packets.mask_of("q_a", "unit")
+        frame_id = GET_VALUES_SELECTIVE if route is None else packets.reply_id(GET_VALUES_SELECTIVE, route)
         noise = round(packets.RELEASED_A * 100) - 1
-        frame_id = packets.reply_id(GET_VALUES_SELECTIVE, unit)
-        confirm = Confirm(frame_id, 4 + offset, 4, low=-noise, high=noise, big_endian=True, signed=True)
-        return StopPlan([self._released[drive]], confirm)
+        return StopPlan(
+            [[self._released[drive][0], addressed(route, GET_VALUES_SELECTIVE, mask.to_bytes(4))]],
+            Confirm(frame_id, 4, 4, low=-noise, high=noise, big_endian=True, signed=True),
+        )
 
     def describe_fault(self, code: int) -> str:
         return f"{FAULTS[code]} (code {code})" if code in FAULTS else f"code {code}"

@@ -200,7 +200,19 @@ def test_a_reaction_that_is_fixed_at_nothing_is_refused_whatever_is_declared():
 def test_no_pdo_is_sent_before_the_map_is_known():
     bench = drive()
     bench.run(0.1, torque=4.0)
-    assert set(bench.host_link.sent) == {(SDO_REQUEST, bytes.fromhex("2B 40 60 00 00 00 00 00"))}
+    writes = {(frame_id, data) for frame_id, data in bench.host_link.sent if data[0] != 0x40}
+    assert writes == {(SDO_REQUEST, bytes.fromhex("2B 40 60 00 00 00 00 00"))}
+
+
+def test_a_new_host_disables_a_running_drive_and_sees_that_before_any_set_up():
+    bench = drive(timeout_s=5.0).arm()
+    bench.run(0.1, torque=4.0)
+    bench.host = drive().host
+    bench.host.link = bench.host_link
+    bench.run(0.1, enable=0)
+    assert not bench.device.applied.any()
+    assert bench.host.feedback[Feedback.AGE] < 0.05
+    assert bench.host.feedback[Feedback.SPEED] > 1
 
 
 def test_fixed_maps_and_missing_objects_and_modes_are_named():

@@ -61,7 +61,8 @@ def reading(bench, *frames):
         (('Request = "Off"', 'Request = "Run"'), "send.disabled: give the signal that disables"),
         (('disabled = { Command.Request = "Off" }', "disabled = {}"), "send.disabled"),
         (('Request = "Clear"', 'Request = "Run"'), "would enable the drive"),
-        (('Request = "Off"', 'Request = "Of"'), "no value named Of. Did you mean Off?"),
+        (('Request = "Off"', 'Request = "Of"'), "no value named 'Of'. Did you mean Off?"),
+        (('Request = "Off"', 'Request = "STOP"'), "It has Off, Run, Clear."),
         (('Request = "Off"', "Request = 4"), "cannot hold 4"),
         (
             ('Request = "Off"', 'Request = "Off", Command.Torque = 5'),
