@@ -52,7 +52,7 @@ def zero_phase(signal: Array, cutoff_hz: float, period_s: float) -> Array:
     size = _transform_size(ticks + 20 / max(cutoff_hz * period_s, 20 / ticks))
     before = (size - ticks) // 2
     spectrum = np.fft.rfft(np.pad(signal, ((before, size - ticks - before), (0, 0)), "edge"), axis=0)
-    spectrum *= q_gain(np.fft.rfftfreq(size, period_s), cutoff_hz)[:, None]
+    spectrum *= q_gain(np.fft.rfftfreq(size, period_s).astype(float), cutoff_hz)[:, None]
     return np.fft.irfft(spectrum, size, axis=0)[before : before + ticks]
 
 
@@ -131,7 +131,7 @@ def typical(responses: Sequence[Array]) -> list[Array]:
     """Leave out responses far from the median: those of a pulse that met a saturation or a switch."""
     median = np.median(responses, axis=0)
     distances = np.array([np.linalg.norm(response - median) for response in responses])
-    return [responses[i] for i in np.flatnonzero(distances <= 2 * np.median(distances))]
+    return [responses[i] for i in np.flatnonzero(distances <= 2 * np.median(distances)).tolist()]
 
 
 @dataclass

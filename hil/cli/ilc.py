@@ -114,24 +114,29 @@ def rollback(
     to: Annotated[str | None, typer.Option(metavar="ID|none", help="By default the previous one.")] = None,
     as_json: o.JsonOption = False,
 ) -> None:
-    """Return to a trace's previous table, from the next run on. The one that it leaves stays out."""
+    """Return to a trace's previous table. The one that it leaves stays out, and fades from a running service."""
     from hil.audit import audited
     from hil.home import Home
+    from hil.ilc.live import withdraw
     from hil.ilc.store import versions_of
     from hil.rigs.rig import load_rig
     from hil.service.plan import SIMULATOR
-    from hil.service.presence import is_running
 
     home, rig = Home(), load_rig(rig_name, settings or ())
     reference, hardware = rig.reference(cycle, speed_column, speed_unit), target != SIMULATOR
     versions, where = versions_of(home, rig, reference, hardware), "hardware" if hardware else "the simulator"
     with audited(home, "ilc rollback", rig=rig.config.name, trace=reference.name, to=to) as details:
-        if to is None and versions.index().active is None:
+        if (left := versions.index().active) is None and to is None:
             raise Refused(f"No feedforward is active for {reference.name} on {where}. See `hil ilc list`.")
         version = details["feedforward"] = versions.rollback(to)
-    if is_running(home):
-        o.notice("The running service keeps the table that it started with. `hil stop` ends its motion.")
-    o.emit(as_json, {"feedforward": version}, f"Active for {reference.name} on {where}: {version or 'none'}.")
+        withdrawn = details["withdrawn"] = left is not None and left != version and withdraw(home, left)
+    if withdrawn:
+        o.notice(f"Feedforward {left} fades out of the running service, which goes on without any.")
+    o.emit(
+        as_json,
+        {"feedforward": version, "withdrawn": withdrawn},
+        f"Active for {reference.name} on {where}: {version or 'none'}.",
+    )
 
 
 @app.command()

@@ -1,13 +1,14 @@
 """Trials through the live service: one run each, with its own arming, supervisor and log."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from firmware_bridge.drives import Array
 from hil.audit import audited
-from hil.errors import HilError, Refused
+from hil.errors import BadInput, HilError, Refused
 from hil.home import Home
 from hil.ilc.trials import Trial, trial_ticks
 from hil.lifecycle.selection import Selection
@@ -17,7 +18,7 @@ from hil.reference import Reference
 from hil.rigs.rig import Rig
 from hil.service.display import StatusLine
 from hil.service.launch import Service
-from hil.service.operator import Operator
+from hil.service.operator import NoService, Operator
 from hil.service.plan import RunOptions
 from safety.messages import Message
 
@@ -75,9 +76,11 @@ class LiveTrials:
         if status["state"] == "stopped":
             self._problem = self._problem or status["reason"]
         if self._interference():
-            # A ramp is left to end, and so is a trial that a rollback has merely made worthless.
             if status["state"] in ("disarmed", "stopped"):
                 service.interrupt()
+            elif status["state"] == "running":
+                with suppress(Refused), Operator(self._home) as operator:
+                    operator.stop()
         elif not (self._asked_to_arm or self._options.simulated):
             self._asked_to_arm = True
             if self._options.arm:
@@ -99,6 +102,8 @@ class LiveTrials:
 
 def read_trial(run: Run, rig: Rig, reference: Reference) -> Trial:
     """The run's last pass of the trace, on the ticks of the table. Missed ticks are interpolated."""
+    if any(event["action"] in ("stop", "withdraw_feedforward") for event in run.iter_events("operator")):
+        return Trial.failed("an operator stopped it")
     names = ["running", "arming", "trace_s", "interventions", "policy"]
     running, arming, trace_s, interventions, policy = run.read(names).T
     kept = (running == 1) & (arming == arming.max(initial=0))
@@ -112,3 +117,17 @@ def read_trial(run: Run, rig: Rig, reference: Reference) -> Trial:
     errors = (wanted - run.field("output")[kept]).T
     error = np.column_stack([np.interp(grid, trace_s, column) for column in errors])
     return Trial(error, float(np.abs(wanted - run.field("truth")[kept]).mean()), int(interventions[-1]))
+
+
+def withdraw(home: Home, version: str) -> bool:
+    """Fade a table out of the running service. False if no service runs with it."""
+    try:
+        with Operator(home) as operator:
+            # A log that cannot be read leaves a doubt, and in doubt the base controls alone.
+            with suppress(BadInput):
+                if open_run(operator.presence["log"]).header.get("feedforward") != version:
+                    return False
+            operator.order("withdraw_feedforward")
+    except NoService:
+        return False
+    return True

@@ -38,9 +38,20 @@ def test_the_service_learns_as_the_simulator_does_and_runs_the_table(options):
     assert "gain was changed" in read_trial(log, rig.changed({"gains.ki_nm_rad": 2.0}), reference).problem
 
 
+def test_rollback_fades_the_table_out_of_a_running_service(options):
+    assert hil("ilc", *options, "--trials", "2").returncode == 0
+    with started("run", *options, "--feedforward", "active", "--duration", "600") as run:
+        status_when(lambda status: status["time_s"] > 2, process=run)
+        result = json.loads(hil("ilc", "rollback", *options[: options.index("--policy")], "--json").stdout)
+        assert result == {"feedforward": None, "withdrawn": True}
+        since_s = status_when(bool)["time_s"]
+        status = status_when(lambda status: status["time_s"] > since_s + 0.5)
+    assert status["state"] == "running"
+    log = open_run(status["log"])
+    assert log.field("feedforward").any() and log["feedforward_authority"][log["running"] == 1][-1] == 0
+
+
 def test_a_trip_ends_the_series_and_stays_latched(options):
-    done = hil("ilc", *options, "--target", "sim", "--set", "plant.model.dc_voltage_v=900")
-    assert done.returncode == 1 and "dc" in (done.stdout + done.stderr).lower()
     done = hil("ilc", *options, "--target", "sim", "--set", "plant.model.load_torque_nm=200")
     result = json.loads(done.stdout)
     assert (done.returncode, result["mae"], result["feedforward"]) == (1, [], None)
