@@ -113,7 +113,7 @@ def through_points(name: str, time_s: Array, points: Array, period_s: float) -> 
     rates = np.zeros_like(points)
     np.divide(before * after, weight * after + (1 - weight) * before, rates[1:-1], where=before * after > 0)
 
-    ticks = np.arange(int(np.ceil(time_s[-1] / period_s - 1e-6)) + 1) * period_s
+    ticks: Array = period_s * np.arange(np.ceil(time_s[-1] / period_s - 1e-6) + 1, dtype=np.float64)
     row = np.minimum(np.searchsorted(time_s, ticks + 1e-9, "right") - 1, len(steps) - 1)
     t = np.minimum(ticks - time_s[row], steps[row, 0])[:, None]
     square = ((3 * slopes - 2 * rates[:-1] - rates[1:]) / steps)[row]
@@ -140,7 +140,17 @@ def _read(rig: "Rig", path: Path) -> tuple[Array, Array]:
         if names.count(words(key)) != 1:
             raise BadInput(f"it needs exactly one column named {key}. Its header should be {_header(rig)}.")
     lines, cells = table.take([names.index(words(key)) for key in keys], [])
-    columns = [Numbers(key, column, lines).read(None) for key, column in zip(keys, cells, strict=True)]
+    numbers = [Numbers(key, column, lines) for key, column in zip(keys, cells, strict=True)]
+    marks = {mark for column in numbers for mark in column.decimal_marks}
+    for column in numbers:
+        if column.unit is not None and (column.what, column.unit) != ("time_s", "s"):
+            raise BadInput(f"the column {column.what} has values in {column.unit}. Use the unit in its name.")
+        if column.doubtful_mark and (marks or {"."}) != {column.doubtful_mark}:
+            raise BadInput(
+                f"{column.first_with(column.doubtful_mark)} may be a decimal number or thousands. Save the file "
+                "without thousands separators, or with another number of decimals."
+            )
+    columns = [column.read(None) for column in numbers]
     time_s = columns[0] - columns[0][0]
     if len(time_s) < 2:
         raise BadInput("it has only one row of data. A trace needs at least two.")

@@ -175,6 +175,8 @@ def test_a_file_of_poses_is_followed_smoothly(tmp_path):
         ("time_s,shoulder_rad,elbow_rad\n0,0,1\n1,25,1\n", "line 3: shoulder_rad is outside"),
         ("time_s,shoulder_rad,elbow_rad\n0,0,1\n1,0,1\n1,0.5,1\n", "line 4: time must rise"),
         ("time_s,shoulder_rad,elbow_rad\n0,0,1\n1,0,1\n2,0,x\n3,0,1\n", "line 4: 'x'"),
+        ("time_s,shoulder_rad,elbow_rad\n0,0,1\n500 ms,0,1\n", "time_s has values in ms"),
+        ("time_s;shoulder_rad;elbow_rad\n0;0;1\n1,200;0;1\n", "line 3: '1,200' may be"),
         ("time_s,shoulder_rad,elbow_rad\n0,0,1\n1e9,0,1\n", "the limit is 3600 s"),
         ("time_s,shoulder_rad,elbow_rad\n0,0,1\n1,1,0.6\n", "out of the workspace at 0.[78]"),
     ],
