@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
 from firmware_bridge.clock import Clock
 from firmware_bridge.drives import Capabilities, Plant
@@ -29,9 +29,9 @@ class DriveSettings(Settings):
 class LinkSettings(Settings):
     """The `[link]` table, without `protocol` and `drives`."""
 
-    bitrate: PositiveInt = 500_000
-    baud: PositiveInt = 115_200
-    emulator_only: bool = False  # `hil init` sets it, until someone has checked the example's limits
+    bitrate: int = Field(500_000, strict=True, ge=10_000, le=1_000_000)
+    baud: int = Field(115_200, strict=True, ge=1200, le=100_000_000)
+    emulator_only: StrictBool = False  # `hil init` sets it, until someone has checked the example's limits
 
 
 L = TypeVar("L", bound=LinkSettings)

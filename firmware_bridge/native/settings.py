@@ -16,8 +16,8 @@ class NativeLink(LinkSettings):
 
 
 class NativeDrive(DriveSettings):
-    node: int | None = Field(None, ge=0, lt=NODES)  # by default its place in the rig, from 0
-    serial_number: int | None = Field(None, ge=0, lt=1 << 24)
+    node: int | None = Field(None, strict=True, ge=0, lt=NODES)  # by default its place in the rig, from 0
+    serial_number: int | None = Field(None, strict=True, ge=0, lt=1 << 24)
 
 
 NativeSetup: TypeAlias = Setup[NativeLink, NativeDrive]

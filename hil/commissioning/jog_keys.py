@@ -92,6 +92,9 @@ class JogKeys:
             self._arm(operator)
             if self._next_key(0.0) in ("", key) and self._next_key(RELEASE_S) == key:
                 self._hold(operator, key)
+        except Refused as refusal:
+            if "a stop came first" not in str(refusal):
+                raise
         finally:
             operator.stop()
         status = operator.status()
@@ -129,7 +132,7 @@ class JogKeys:
             for name, limits in self._rig.limits.drives.items()
         }
         operator.order("hold")
-        if operator.status()["state"] == "running":
+        with suppress(Refused):  # the dead man was quicker
             operator.order("change", values=torques)
         until = time.monotonic() + LONGEST_PUSH_S
         while self._next_key(RELEASE_S) == key:

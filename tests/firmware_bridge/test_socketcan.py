@@ -1,6 +1,7 @@
 """Over the kernel's own CAN stack. `make test-can` runs these in a slow virtual machine, so they test function only."""
 
 import json
+import os
 import subprocess
 from contextlib import closing
 from pathlib import Path
@@ -15,8 +16,8 @@ from firmware_bridge.links.socketcan import BUS_OFF, SocketCanLink
 from firmware_bridge.native.messages import Messages
 from tests.support.emulated import PATIENT_RIG, hil, started, status_when, wait_for
 
-pytestmark = [pytest.mark.socketcan, pytest.mark.timeout(1500)]
-PATIENCE_S = 600
+pytestmark = [pytest.mark.socketcan, pytest.mark.timeout(3000)]
+PATIENCE_S = 1200
 # Compiling would take the virtual machine many minutes.
 UNCOMPILED = """
 import dataclasses
@@ -95,7 +96,8 @@ def test_hil_run_drives_hil_emulate_and_estop_and_link_down_each_stop_it(tmp_pat
         assert status["state"] != "stopped", status["reason"]
         return status["state"] == "running" and status["torque"][0] > 0.5 and status["speed"][0] > 1
 
-    with started("emulate", *options) as emulator:
+    # The emulator could fill the virtual machine's one slow core, and hold up the others' start.
+    with started("emulate", *options, preexec_fn=lambda: os.nice(15)) as emulator:
         assert emulator.stdout.readline() == "can0\n"
         with started("run", *options, *gentle, "--arm", "--policy", "none", "--json") as run:
             status_when(driving, PATIENCE_S, run)

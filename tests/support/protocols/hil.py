@@ -40,6 +40,8 @@ CASE = Case(
         ),
     ],
     refused=[
+        ({"bitrate": 500}, "link.bitrate"),
+        ({"drives": {"left": {"node": True}}}, "link.drives.left.node"),
         ({"drives": {"left": {"node": 1}}}, "left is node 1 too"),
         ({"drives": {"left": {"node": 16}}}, "link.drives.left.node"),
     ],
