@@ -95,6 +95,8 @@ def _twin(
 ) -> Function:
     used = {name: _copy(value, bindings, seen, jit) for name, value in _referenced(function).items()}
     cells = tuple(CellType(_copy(content, bindings, seen, jit)) for content in _cells(function))
+    if jit:
+        used["__name__"] = __name__  # numba's cache imports this, and a user's module is renamed by each edit
     twin = FunctionType(function.__code__, function.__globals__ | used, None, function.__defaults__, cells)
     twin.__qualname__ = f"{function.__name__}_{key[:20]}"
     return twin

@@ -247,8 +247,8 @@ def load_config(rig: str, settings: Sequence[str] = ()) -> tuple[Config, Origin]
     plates: Tree = {}
     sources: dict[str, str] = {}
     for where, layer in [*_layers(path), ("--set", nest(dict(map(parse_setting, settings))))]:
-        keys = [key for key, _ in flatten(layer)]
-        sources |= dict.fromkeys(keys, where)
+        keys = dict(flatten(layer))
+        sources = {key: at for key, at in sources.items() if key not in keys} | dict.fromkeys(keys, where)
         if any("nameplate" in key for key in keys):
             from hil.rigs.nameplate import with_circuits
 

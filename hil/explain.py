@@ -12,7 +12,6 @@ EXTRAS = {
     "design": ("control",),
     "export": ("pyarrow", "asammdf"),
     "canopen": ("canopen",),
-    "dashboard": ("aiohttp",),
 }
 
 

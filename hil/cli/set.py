@@ -4,11 +4,10 @@ from typing import Annotated
 
 import typer
 
-from hil.audit import audited
 from hil.cli import options as o
 from hil.errors import BadInput
 from hil.home import Home
-from hil.service.operator import Operator
+from hil.service.operator import Operator, change_live, live_text
 
 
 def _parse(change: str) -> tuple[str, float]:
@@ -17,10 +16,6 @@ def _parse(change: str) -> tuple[str, float]:
         return key.strip(), float(value)
     except ValueError:
         raise BadInput(f"{change!r}: write KEY=NUMBER, such as beta.velocity=0.1") from None
-
-
-def _shown(value: float | None) -> str:
-    return "the trace" if value is None else f"{value:g}"
 
 
 def command(
@@ -35,18 +30,10 @@ def command(
     home, values = Home(), dict(map(_parse, changes or []))
     if values and revert:
         raise BadInput("Give either changes or --revert.")
+    if values or revert:
+        o.emit(as_json, *change_live(home, values or None))
+        return
     with Operator(home) as operator:
-        if not (values or revert):
-            now, ranges = operator.status()["values"], operator.presence["live"]
-            lines = [
-                f"{key} = {_shown(now[key])}  ({low:g} to {high:g})" for key, (low, high) in ranges.items()
-            ]
-            o.emit(as_json, {"values": now, "ranges": ranges}, "\n".join(lines))
-            return
-        with audited(home, "revert" if revert else "set", asked=values) as details:
-            reply = operator.order("revert") if revert else operator.order("change", values=values)
-            details["changed"] = reply["changed"]
-    lines = [f"{key}: {_shown(old)} → {_shown(new)}" for key, (old, new) in reply["changed"].items()]
-    if reply["retuned"]:
-        lines.append("The policy was made for other gains, so control is base-only until they are reverted.")
-    o.emit(as_json, reply, "\n".join(lines) or "Nothing changed.")
+        now, ranges = operator.status()["values"], operator.presence["live"]
+    lines = [f"{key} = {live_text(now[key])}  ({low:g} to {high:g})" for key, (low, high) in ranges.items()]
+    o.emit(as_json, {"values": now, "ranges": ranges}, "\n".join(lines))

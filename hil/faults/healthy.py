@@ -34,7 +34,7 @@ def healthy_running(
                 rig,
                 reference,
                 controller,
-                rig.config.plant.fidelity,
+                fidelity=rig.config.plant.fidelity,
                 seed=lap,
                 changes={"noise_share": NOISE_SHARE},
             )

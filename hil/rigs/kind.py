@@ -40,7 +40,14 @@ class Signal:
     @property
     def key(self) -> str:
         """The name with its unit, as in rig files and logs: `speed_m_s`."""
-        unit = self.unit.lower().replace("·", "").replace("/", "_").replace("²", "2").replace("°", "")
+        unit = (
+            self.unit.lower()
+            .replace("·", "")
+            .replace("/", "_")
+            .replace("²", "2")
+            .replace("³", "3")
+            .replace("°", "")
+        )
         return f"{self.name}_{unit}" if unit else self.name
 
 

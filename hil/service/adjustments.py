@@ -26,7 +26,8 @@ class Adjustments:
         keys = {
             "guard": "state authority_cap feedforward_cap speed_share familiar_low familiar_high locked_out fallbacks",
             "follower": "manual rejoin setpoint ticks_to_decision",
-            "tick.sensed": "tick reference",
+            "tick.sensed": "reference",
+            "timing": "ticks",  # those finished, and so the number of the first that a change can reach
         }
         self._at = {
             name: field_view(w, f"{part}.{name}") for part, names in keys.items() for name in names.split()
@@ -86,7 +87,7 @@ class Adjustments:
             or sizes != (len(self._beta_keys), *[shape.observations] * 2)
         ):
             raise Refusal("those terms do not fit this rig")
-        policy, received = terms["policy"], int(self._at["tick"][0])
+        policy, received = terms["policy"], int(self._at["ticks"][0]) - 1
 
         def on_reply(reply: Message) -> None:
             if not reply["ok"]:
@@ -95,7 +96,7 @@ class Adjustments:
             self._admit(terms)
             if request.fields.get("unlock"):
                 self._at["locked_out"][:] = self._at["fallbacks"][:] = 0
-            tick = int(self._at["tick"][0])
+            tick = int(self._at["ticks"][0])
             about = {key: terms.get(key) for key in ("policy", "sha256", "share", "speed_share", "exploring")}
             self._record({"kind": "policy", **about, "tick": tick})
             request.reply({"policy": policy, "received_tick": received, "tick": tick})
@@ -144,5 +145,5 @@ class Adjustments:
             at["manual"][:], at["ticks_to_decision"][:], at["rejoin"][:] = manual, 0, 1
         self.values = values
         self._aim()
-        self._record({"kind": "change", "changed": changed, "tick": int(at["tick"][0]) + 1})
+        self._record({"kind": "change", "changed": changed, "tick": int(at["ticks"][0])})
         return {"changed": changed, "values": values, "retuned": self.retuned and bool(self.terms["policy"])}

@@ -17,13 +17,14 @@ class SimulatedDrives(Drives):
     capabilities = EVERYTHING
 
     def __init__(self, rig: Rig, seed: int) -> None:
+        super().__init__(rig.shape.drives)
         self.plant = SimulatedPlant(rig, seed)
-        self.feedback = self.plant.feedback
+        self._read, self._sensed = (array.data.cast("B") for array in (self.feedback, self.plant.feedback))
         self._command = self.plant.command
         self._period_s, self._timeout_s = rig.period_s, TIMEOUT_HOLDS * rig.limits.hold_s
 
     def read(self, now: float) -> None:
-        """The feedback is in place already."""
+        self._read[:] = self._sensed
 
     def write(self, command: Array, now: float) -> None:
         self._command[:] = command
@@ -36,14 +37,15 @@ class SimulatedDrives(Drives):
         self.plant.advance(min(elapsed_s, self._timeout_s) - self._period_s)
         if elapsed_s > self._timeout_s and self._command.any():
             self._command[:] = 0.0
-            self.feedback[Feedback.FAULT] = TIMEOUT_FAULT
+            self.plant.feedback[Feedback.FAULT] = TIMEOUT_FAULT
             self.plant.advance(min(elapsed_s - self._timeout_s, 10.0))
+        self.read(0.0)
 
     def preflight(self, demands: Demands) -> list[Finding]:
         return []
 
     def clear_faults(self, now: float) -> None:
-        self.feedback[Feedback.FAULT] = 0.0
+        self.plant.feedback[Feedback.FAULT] = 0.0
 
 
 def capabilities_of(rig: Rig, options: RunOptions) -> Capabilities:

@@ -221,12 +221,21 @@ class Service:
             os.sched_setaffinity(self._processes[role].pid, others)
 
     def _announce(self) -> None:
-        pids = {role: process.pid for role, process in self._processes.items()}
         about = {"target": self.options.target, "hardware": not self.options.simulated, "log": self.plan.log}
         write_presence(
             self.home,
-            {"sockets": self.plan.sockets, "pids": pids, "rig": self._exported, "live": self._live, **about},
+            {
+                "sockets": self.plan.sockets,
+                "pids": self.pids,
+                "rig": self._exported,
+                "live": self._live,
+                **about,
+            },
         )
+
+    @property
+    def pids(self) -> dict[str, int]:
+        return {role: process.pid for role, process in self._processes.items()}
 
     @property
     def interrupted(self) -> bool:
@@ -282,6 +291,7 @@ class Service:
         supervisor = self._processes["supervisor"]
         assert supervisor.stdout
         line = supervisor.stdout.readline()
+        self.home.service.unlink(missing_ok=True)
         if not line:
             supervisor.wait()
             for armed in wires.armed_wires():

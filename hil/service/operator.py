@@ -1,7 +1,9 @@
 """Operating the service that runs in a home."""
 
+from pathlib import Path
 from typing import Any
 
+from hil.audit import audited
 from hil.errors import Refused
 from hil.home import Home
 from hil.service.presence import is_running, read_presence
@@ -56,7 +58,7 @@ class Operator:
         try:
             reply: Message = call(op, timeout_s, **fields)
         except NoAnswer as silence:
-            if not is_running(self.home):
+            if not (is_running(self.home) and read_presence(self.home) and Path(self.sockets).exists()):
                 raise NoService("The service has ended.") from None
             raise Refused(
                 f"{op}: {silence}. It may be starting; if the rig must stop, run `hil estop`."
@@ -65,3 +67,21 @@ class Operator:
             raise Refused(f"{op} refused: {reply['reason']}")
         del reply["id"]
         return reply
+
+
+def live_text(value: float | None) -> str:
+    return "the trace" if value is None else f"{value:g}"
+
+
+def change_live(home: Home, values: Message | None, **about: object) -> tuple[Message, str]:
+    """Apply live changes together, or with None undo the last. Returns the reply, and it in words."""
+    with (
+        audited(home, "revert" if values is None else "set", asked=values, **about) as entry,
+        Operator(home) as operator,
+    ):
+        reply = operator.order("revert") if values is None else operator.order("change", values=values)
+        entry["changed"] = reply["changed"]
+    lines = [f"{key}: {live_text(old)} → {live_text(new)}." for key, (old, new) in reply["changed"].items()]
+    if reply["retuned"]:
+        lines.append("The policy was made for other gains, so control is base-only until they are reverted.")
+    return reply, "\n".join(lines) or "Nothing changed."

@@ -77,12 +77,12 @@ class RigTicks:
         self._rows = self._batch.view(np.float64).reshape(len(self._batch), -1)
         self._table, self._send, self._filled, self._late_s = table, send, 0, 1.5 * rig.period_s
         self._judge_feedback = rig.bind(judge_feedback, w, table, 0.0, 0.0, 0.0)
-        self.judge_answer = rig.bind(judge_answer, w, True)
+        self._judge_answer = rig.bind(judge_answer, w, True)
         self._finish = rig.bind(_finish, w, self._truth, self._batch, 0, 0.0, 0.0, 0)
         # A first call takes milliseconds, so make it now and undo it.
         untouched = w.base.copy()
         self._judge_feedback(table, 0.0, 0.0, rig.period_s)
-        self.judge_answer(True)
+        self._judge_answer(True)
         self._finish(self._truth, self._batch, 0, 0.0, 0.0, 0)
         w.base[:] = untouched
         self._timing = {name: field_view(w, f"timing.{name}")[0] for name in ("counts", "longest")}
@@ -93,6 +93,9 @@ class RigTicks:
             self._simulator.catch_up(elapsed_s)
         self._sensed[:] = self._feedback
         self._judge_feedback(self._table, tick, time_s, elapsed_s)
+
+    def judge_answer(self, answered: bool) -> None:
+        self._judge_answer(answered)
 
     def finish(self, latency_s: float, lateness_s: float, missed: int) -> int:
         state: int = self._finish(self._truth, self._batch, self._filled, latency_s, lateness_s, missed)

@@ -77,6 +77,13 @@ def follow_loop(g: Record, x: Record, answer: Record, result: Record) -> None:
             send(g, x, result.command, drive, torque, flux)
 
 
+def dc_headroom(g: Record, x: Record, drive: int) -> float:
+    """1 while the DC voltage is a quarter of its range below its margin, 0 at the margin, and negative beyond."""
+    slot = slot_of(drive, Cause.DC_VOLTAGE)
+    room, enough = g.near_high[slot] - x.drives.dc_voltage[drive], 0.25 * (g.high[slot] - g.low[slot])
+    return float(room / enough) if room < enough else 1.0
+
+
 def brake(g: Record, x: Record, sent: Record) -> None:
     """Blend into the rig's braking law, and give way as the DC link nears its limit."""
     if not is_finite_command(g.braking):
@@ -87,13 +94,11 @@ def brake(g: Record, x: Record, sent: Record) -> None:
         runaway = g.brake_from_speed[drive] + RUNAWAY_SHARE * g.speed_max[drive]
         if abs(x.smooth_speed[drive]) > runaway:
             report(g, Cause.BRAKING_FAILED, drive, abs(x.smooth_speed[drive]), runaway)
-        torque = onset * g.braking.torque[drive] + (1.0 - onset) * g.brake_from_torque[drive]
-        # An integrating back-off, because the DC voltage answers within a tick and a proportional one rings.
-        crowded = x.drives.dc_voltage[drive] > g.near_high[slot_of(drive, Cause.DC_VOLTAGE)]
-        change = x.dt / g.stop_onset_s * (-4.0 if crowded else 0.25)
+        # Integrating, because the DC voltage answers within a tick and a proportional law would ring.
+        change = dc_headroom(g, x, drive) * x.dt / g.stop_onset_s
         g.regeneration[drive] = min(max(g.regeneration[drive] + change, 0.0), 1.0)
-        if torque * x.drives.speed[drive] < 0.0:
-            torque *= g.regeneration[drive]
+        share = g.regeneration[drive] if g.braking.torque[drive] * x.drives.speed[drive] < 0.0 else onset
+        torque = share * g.braking.torque[drive] + (1.0 - onset) * g.brake_from_torque[drive]
         send(g, x, sent, drive, torque, g.braking.flux[drive])
 
 
@@ -117,7 +122,7 @@ def decide(g: Record, x: Record, answer: Record, result: Record, answered: bool)
         for drive in range(len(g.torque_max)):
             g.brake_from_torque[drive] = sent.torque[drive]
             g.brake_from_speed[drive] = abs(x.drives.speed[drive])
-            g.regeneration[drive] = 1.0
+            g.regeneration[drive] = 0.0
     publish(g, result)
 
 

@@ -10,6 +10,8 @@ from safety.core.records import Record
 # Two lags in series keep sensor noise out of the measured acceleration.
 SPEED_LAG_S = 0.25
 ACCELERATION_LAG_S = 0.5
+# A step of torque counts towards frozen feedback for this long, or stiction at rest would add up for ever.
+FROZEN_MEMORY_S = 2.0
 
 
 def slot_of(drive: int, cause: int) -> int:
@@ -92,6 +94,7 @@ def check_plausibility(g: Record, x: Record, drive: int) -> None:
         g.frozen_from[drive] = expected
         g.frozen_change[drive] = 0.0
     g.frozen_change[drive] += (expected - g.frozen_from[drive]) * x.dt
+    g.frozen_from[drive] = lag(g.frozen_from[drive], expected, x.dt, FROZEN_MEMORY_S)
     watch(g, slot_of(drive, Cause.FEEDBACK_FROZEN), g.frozen_change[drive], x.dt)
     g.last_speed[drive] = speed
 

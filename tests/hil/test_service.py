@@ -55,8 +55,8 @@ def test_a_fast_run_improves_on_base_and_agrees_with_evaluate():
         0,
         0,
     )
-    assert summary["mae"] == pytest.approx(score(rig, reference, policy, "detailed").mae, rel=1e-3)
-    assert summary["mae"] < 0.9 * score(rig, reference, None, "detailed").mae
+    assert summary["mae"] == pytest.approx(score(rig, reference, policy, fidelity="detailed").mae, rel=1e-3)
+    assert summary["mae"] < 0.9 * score(rig, reference, None, fidelity="detailed").mae
     assert summary["latency_us"].keys() == summary["lateness_us"].keys() == {"p50", "p99", "p999", "max"}
 
     run = open_run(summary["log"])
@@ -67,16 +67,15 @@ def test_a_fast_run_improves_on_base_and_agrees_with_evaluate():
     )
 
 
-def test_lock_step_is_the_batch_simulator_to_the_last_digits_on_a_noisy_rig():
-    summary = hil_json(
-        "run", "--rig", "dual-drive-loaded", "--cycle", "ece15", "--fast", "--policy", "none", "--seed", 3
-    )
-    rig = load_rig("dual-drive-loaded")
-    batch = Simulation(rig, rig.reference("ece15"), fidelity="detailed", seed=3, record=True).run_constant()
-    logged = open_run(summary["log"]).field("command_torque")
-    # The service spends one more tick disarmed, so its noise comes one draw later.
-    assert summary["mae"] == pytest.approx(batch.mae, rel=1e-3)
-    assert logged.sum() == pytest.approx(batch.ticks["result"]["command"]["torque"].sum(), rel=1e-2)
+def test_lock_step_is_the_batch_simulator_tick_for_tick():
+    late = "plant.delay_ticks=1"
+    summary = hil_json("run", "--set", late, "--cycle", "ece15", "--fast", "--policy", "none")
+    rig, run = load_rig("dual-drive", [late]), open_run(summary["log"])
+    batch = Simulation(rig, rig.reference("ece15"), fidelity="detailed", record=True).run_constant()
+    result = batch.ticks["result"]
+    logged = run.field("command_torque")[run["state"] == State.RUNNING]
+    assert logged == pytest.approx(result["command"]["torque"][result["state"] == State.RUNNING], abs=1e-6)
+    assert summary["mae"] == pytest.approx(batch.mae, rel=1e-9)
 
 
 def test_s3_an_emergency_stop_takes_torque_to_zero_and_stays_latched_across_a_restart(running, home):
@@ -162,7 +161,7 @@ def test_z3_after_kill_9_the_log_opens_and_a_restart_needs_no_clean_up(running):
         lambda: (
             os.path.isdir(status["log"])
             and os.listdir(status["log"])
-            and open_run(status["log"]).last_tick >= status["tick"]
+            and (open_run(status["log"]).last_tick or 0) >= status["tick"]
         )
     )
     running.__exit__()

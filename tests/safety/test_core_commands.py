@@ -272,20 +272,24 @@ def test_s6_a_braking_law_that_gives_no_number_is_cut():
     assert (core.tick().stops(), core.is_off) == ([(Cause.BRAKING_FAILED, OFF, NO_INDEX, 0, 0)], True)
 
 
-def test_s6_braking_gives_way_to_the_dc_link_and_only_when_it_feeds_it():
-    core = braking(speed=(100, -0.0625), torque=(-40, 8), before=(-40, 8))
-    core.g.stop_onset_s = 1
-    core.drives.dc_voltage = 775, 1525
-    assert list(core.tick().sent.torque) == [-40, 8]
-    core.drives.dc_voltage = 776, 1526
-    assert [list(core.tick().sent.torque) for _ in range(5)] == [[-30, 6], [-20, 4], [-10, 2], [0, 0], [0, 0]]
-    core.drives.speed[1] = core.x.smooth_speed[1] = 0
-    assert core.tick().sent.torque[1] == 8
-    core.drives.dc_voltage = 600
-    assert [core.tick().sent.torque[0] for _ in range(2)] == [-40 / 64, -80 / 64]
+def test_s6_braking_comes_on_only_as_fast_as_the_dc_link_has_room():
+    core = braking(speed=(100, 0.0078125), torque=(-64, -64), before=(0, 0))
+    torques = []
+    # The margins are at 775 and 1525 V, and a quarter of the ranges is 100 and 300 V.
+    for voltages in ((600, 600), (725, 1375), (775, 1525), (800, 1600), (800, 1600), (800, 1600)):
+        core.drives.dc_voltage = voltages
+        torques.append(list(core.tick().sent.torque))
+    assert torques == [[t, t] for t in (-16, -24, -24, -20, -16, -12)]
+    assert list(core.tick(5).sent.torque) == [0, 0]
 
 
-def test_the_back_off_is_as_quick_as_the_onset():
-    core = braking(before=(-40, -80))
-    core.g.stop_onset_s, core.drives.dc_voltage[0] = 0.5, 776
-    assert list(core.tick().sent.torque) == [-20, -80]
+def test_a_drive_that_does_not_feed_the_link_is_not_held_back():
+    core = braking(speed=(100, 0), torque=(0.0078125, 8), before=(0, 0))
+    core.drives.dc_voltage = 800, 1600
+    assert list(core.tick(2).sent.torque) == [0.00390625, 4]
+
+
+def test_drives_that_report_no_dc_voltage_brake_fully():
+    core = braking(before=(0, 0))
+    core.g.near_high = core.g.high = inf
+    assert list(core.tick(4).sent.torque) == [-40, -80]

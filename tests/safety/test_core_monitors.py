@@ -226,9 +226,16 @@ def test_speed_that_ignores_a_change_of_torque_is_frozen(sign):
     assert core.arm().tick(100).state == State.RUNNING
     core.x.expected_acceleration[1] += sign * 8
     assert core.tick(8).state == State.RUNNING
-    assert core.tick().stops() == [
-        (Cause.FEEDBACK_FROZEN, OFF, slot_of(1, Cause.FEEDBACK_FROZEN), sign * 4.5, sign * 4)
+    unseen = pytest.approx(sign * 8 * DT * sum((32 / 33) ** n for n in range(10)))
+    assert core.tick(2).stops() == [
+        (Cause.FEEDBACK_FROZEN, OFF, slot_of(1, Cause.FEEDBACK_FROZEN), unseen, sign * 4)
     ]
+
+
+def test_a_small_step_of_torque_against_stiction_is_never_frozen_feedback():
+    core = Core().arm()
+    core.x.expected_acceleration[0] = 0.9
+    assert core.tick(300).state == State.RUNNING
 
 
 def test_the_least_movement_shows_that_speed_is_not_frozen():

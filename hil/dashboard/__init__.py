@@ -1,0 +1,1 @@
+"""The live page, served by a process of its own so that no viewer can disturb a tick."""
