@@ -45,8 +45,8 @@ class Score:
     loss_kwh: float
     interventions: int
     stop: str | None  # why the supervisor stopped the rig
-    successful: bool  # no intervention, and within the rig's tracking band and [criteria]
-    # Only with `details`.
+    successful: bool  # no intervention, within the rig's [criteria], and settled if it gives a band
+    # Only with `details`, though a settling band brings all but the course.
     overshoot: float = nan
     settling_s: float = nan
     unsettled: int = 0
@@ -85,6 +85,7 @@ class Scorer:
         self._simulation = Simulation(rig, reference, fidelity=fidelity, feedforward=feedforward)
         self._rollout = Rollout(self._simulation)
         self._holds = max(1, BLOCK_TICKS // rig.hold_ticks)
+        self._bands = [envelope.settling_band for envelope in rig.envelope]
         self._drivers: dict[str, Callable[[], bool]] = {}
         # Arming comes before the first hold of a block; the ticks after a stop need not fit.
         self._log = np.zeros((self._holds + 1) * rig.hold_ticks + 4, self._simulation.log.dtype)
@@ -100,18 +101,20 @@ class Scorer:
         """`seed` draws the sensor noise, and `changes` alter the plant (`hil.plant.random_changes`)."""
         simulation, w = self._simulation, self._simulation.world
         self._rollout.restart(seed, changes)
-        simulation.log = self._log if details else self._log[:0]
+        logged = details or any(self._bands)
+        simulation.log = self._log if logged else self._log[:0]
         if isinstance(controller, Policy):
             admit_policy(self.rig, w, controller)
         advance, blocks, going = self._driver(controller), [], True
         while going:
             going = advance()
-            if details:
+            if logged:
                 ticks, w.run.logged = simulation.ticks, 0
                 x, truth = ticks["sensed"], ticks["result"]["truth"]
                 columns = [x["authority"], x["reference"], truth, x["output"]]
                 blocks.append(np.column_stack(columns)[x["running"] == 1])
-        return self._score(**(self._details(np.concatenate(blocks)) if details else {}))
+        found = self._details(np.concatenate(blocks)) if logged else {}
+        return self._score(**(found if details else found | {"course": None}))
 
     def _driver(self, controller: Controller) -> Callable[[], bool]:
         """A function that runs one block of holds, and is false once the run is over."""
@@ -161,7 +164,7 @@ class Scorer:
     def _details(self, rows: Array) -> dict[str, Any]:
         course = Course(*np.hsplit(rows[:, 1:], 3))
         authority = float(rows[:, 0].mean()) if len(rows) else nan
-        found = transients(course.reference, course.truth, self.rig.period_s)
+        found = transients(course.reference, course.truth, self.rig.period_s, self._bands)
         return found._asdict() | {"authority": authority, "course": course}
 
     def _score(self, **details: Any) -> Score:
@@ -169,8 +172,9 @@ class Scorer:
         totals, guard, criteria = simulation.world.totals, simulation.world.guard, rig.config.criteria
         mae, peak = simulation.mae, float(totals.peak_error)
         rmse = sqrt(totals.squared_error / max(totals.ticks, 1))
-        # Leaving the tracking band is an intervention, so it needs no test of its own.
         allowed = (mae, criteria.mae_max), (rmse, criteria.rmse_max), (peak, criteria.peak_error_max)
+        settled = not any(self._bands) or not details["unsettled"]
+        within = all(most is None or got <= most for got, most in allowed)
         return Score(
             mae=mae,
             rmse=rmse,
@@ -178,7 +182,7 @@ class Scorer:
             loss_kwh=simulation.loss_kwh,
             interventions=int(guard.interventions),
             stop=Cause(guard.latch).name.lower() if guard.latch else None,
-            successful=not guard.interventions and all(most is None or got <= most for got, most in allowed),
+            successful=not guard.interventions and within and settled,
             **details,
         )
 
