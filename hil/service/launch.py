@@ -256,6 +256,8 @@ class Service:
         try:
             self._watch(companions)
             summary = self._conclude()
+            self._end_processes()
+            summary["recording"] = self._recording()
             return summary
         finally:
             self._end_processes()
@@ -299,6 +301,19 @@ class Service:
                     wires.take_wire(armed)
             raise Refused("Interrupted.") if self._interrupted_at else self._failure("supervisor")
         return {**json.loads(line), "log": self.plan.log}
+
+    def _recording(self) -> Message | None:
+        """The recorder's counts, with a notice unless the log is whole."""
+        from hil.recording import open_run
+
+        counts: Message | None = None
+        with suppress(BadInput, OSError):
+            counts = (open_run(Path(self.plan.log)).summary or {}).get("recording")
+        if counts is None:
+            self.notify("The log is incomplete: the recorder could not finish it.")
+        elif counts["unrecorded_ticks"]:
+            self.notify(f"{counts['unrecorded_ticks']} ticks are missing from the log.")
+        return counts
 
     def _failure(self, role: str) -> Exception:
         status, explained = self._processes[role].wait(), Path(self.plan.sockets) / f"{role}.error"
