@@ -38,10 +38,10 @@ class Signature(_Frozen):
         return tuple(len(outputs) for _, outputs in self.levels)
 
     def differences(self, other: "Signature") -> list[str]:
-        """Each difference as "what: ours, not theirs"."""
-        found = []
+        """Each difference as "what: ours, not theirs". Of another kind of rig, no more is said."""
         if self.rig != other.rig:
-            found.append(f"rig: {self.rig}, not {other.rig}")
+            return [f"rig: {self.rig}, not {other.rig}"]
+        found = []
         if self.observation != other.observation:
             ours, theirs = (", ".join(f"{n} [{unit}]" for n, unit in s.observation) for s in (self, other))
             found.append(f"observation: ({ours}), not ({theirs})")

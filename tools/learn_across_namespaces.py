@@ -87,9 +87,9 @@ def compare(folder: Path, there: list[str], seed: int, options: argparse.Namespa
         "--out",
         direct,
     )
+    evaluate = ["evaluate", "--cycle", options.test, "--no-baselines", "--plants", 0, "--json", "--policy"]
     gains = [
-        json.loads(hil(rig, "evaluate", "--cycle", options.test, "--policy", policy, "--json"))["improvement"]
-        for policy in (learning["candidate"], direct)
+        json.loads(hil(rig, *evaluate, policy))["improvement"] for policy in (learning["candidate"], direct)
     ]
     counts = f"{learning['transitions']} transitions, {learning['swaps']} swaps"
     print(f"seed {seed}: node {gains[0]:.1%}, hil train {gains[1]:.1%} ({counts})", flush=True)

@@ -178,11 +178,10 @@ class Learning:
 
     def _exchange(self, offer: Offer, timeout_s: float) -> Receipt | None:
         receipt: Receipt | None = None
-        problem = None
         try:
-            receipt = self._end.exchange(offer, timeout_s, self._abandoned.is_set)
-            if receipt.refusal:
-                receipt, problem = None, f"it refuses this rig: {receipt.refusal}"
+            answer = self._end.exchange(offer, timeout_s, self._abandoned.is_set)
+            problem = f"it refuses this rig: {answer.refusal}" if answer.refusal else None
+            receipt = None if problem else answer
         except LinkDown as error:
             problem = str(error)
         if problem != self._problem and not self._abandoned.is_set():

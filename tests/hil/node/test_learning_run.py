@@ -4,7 +4,7 @@ import json
 import pickle
 
 from hil.home import Home
-from hil.lifecycle.selection import Selection, open_store
+from hil.lifecycle.selection import Selection, open_store, setting_of
 from hil.node.keys import Keys
 from hil.node.learning import Learning
 from hil.node.link import NodeEnd
@@ -14,6 +14,7 @@ from hil.rigs.rig import load_rig
 from hil.service.launch import Service
 from hil.service.plan import RunOptions
 from policies.policy import SIZE_MAX_BYTES
+from policies.store import Stage
 from policies.versions import id_of
 from tests.support.emulated import PATIENT_RIG, started, status_when
 from tests.support.learning_link import Script, free_address, invoke, serving
@@ -78,9 +79,16 @@ def test_no_recorded_transition_is_lost_or_repeated_across_cuts_and_kills(tmp_pa
     assert (result["lost"], result["duplicated"]) == (0, 0)
 
 
-def test_learning_in_real_time_over_an_emulated_inverter(tmp_path):
+def test_learning_in_real_time_over_an_emulated_inverter(tmp_path, capsys):
     address = free_address().endpoint
     rig = [*PATIENT_RIG, "--set", "residual.hold_s=0.04", "--set", "residual.blend_s=0.1"]
+    bench = load_rig("single-drive", rig[3::2])
+    store, proven = (
+        open_store(Home(), bench),
+        constant_policy(bench.signature, [0.5] * bench.shape.level_outputs),
+    )
+    store.activate(store.add(proven))
+    store.set_stage(proven.id, setting_of(bench, "emulated"), Stage.FULL, "")
     (recipe := tmp_path / "eager.toml").write_text('extends = "online"\n[learner]\nwarm_up = 10\n')
     with (
         started("trainer", "--listen", address, "--recipe", recipe, *rig, "--json", stderr=-1) as trainer,
@@ -91,6 +99,10 @@ def test_learning_in_real_time_over_an_emulated_inverter(tmp_path):
         with started("run", "--target", port, "--arm", "--learn", address, *rig, "--json") as run:
             first = status_when(lambda status: status["residual_active"])["policy"]
             status_when(lambda status: status["policy"] != first and status["residual_active"])
+            assert invoke(capsys, "rollback", "--json")[1]["policy"] == proven.id
+            assert status_when(bool)["share"] == 1
+            assert invoke(capsys, "stop", "--no-wait")[0] == 0
+            status_when(lambda status: status["state"] == "disarmed" and status["share"] == 0)
             run.terminate()
             summary = json.loads(run.communicate()[0])
         trainer.terminate()

@@ -8,7 +8,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from hil.errors import BadInput, Refused
 from hil.home import Home
+from hil.lifecycle.selection import Selection
 from hil.node import feed as feed_module
+from hil.node.arrivals import Arrivals
 from hil.node.checkpoint import NodeFolder
 from hil.node.feed import Feed, describe
 from hil.node.messages import BadMessage, Offer
@@ -16,8 +18,11 @@ from hil.node.outbox import Outbox
 from hil.node.progress import Progress
 from hil.node.trainer import Trainer
 from hil.rigs.rig import load_rig
+from hil.service.plan import RunOptions
+from hil.training.learners import new_learner
 from hil.training.recipes import load_recipe
 from policies.policy import Policy
+from policies.runtime import prepare
 from tests.support.learning_link import invoke, simulated_log
 
 RIG = load_rig()
@@ -130,3 +135,12 @@ def test_a_damaged_checkpoint_is_named_and_left_alone(logs, tmp_path, capsys):
     status, _, said = invoke(capsys, "trainer", "--from", logs[0], "--state", tmp_path)
     assert (status, "checkpoint.npz" in said, "--fresh" in said) == (1, True, True)
     assert (tmp_path / "checkpoint.npz").read_bytes() == b"\x80\x04K\x01."
+
+
+def test_a_rig_that_starts_without_its_trainer_has_the_graphs_ready():
+    bundled = Policy.load(RIG.bundled_policy)
+    with closing(Arrivals(Home(), RIG, print, bool)) as arrivals:
+        selection = arrivals.start_with(None, Selection(bundled), RunOptions())
+    sent = [new_learner(RIG, RECIPE, 7, start).policy(exploring=True) for start in (None, bundled)]
+    assert selection.policy is bundled
+    assert {prepare(policy).graph_key for policy in sent} == {prepare(p).graph_key for p in selection.preload}
