@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hil.config import flatten
 from hil.design.linearise import Lineariser, Point
-from hil.design.twin import Twin, crossing_time_s, delay_range
+from hil.design.twin import Twin, crossing_time_s, delay_range, is_noise
 from hil.errors import Refused
 
 MODEL = "model"
@@ -30,7 +31,7 @@ def corners(twin: Twin) -> dict[str, dict[str, float]]:
 
     light, heavy = {}, {}
     for key, (low, high) in rig.random_ranges.items():
-        if key != "delay_ticks" and "noise" not in key:
+        if key != "delay_ticks" and not is_noise(key):
             light[key], heavy[key] = (low, high) if effort({key: high}) > effort({key: low}) else (high, low)
     return {MODEL: {}} | ({"lightest": light, "heaviest": heavy} if light else {})
 
@@ -39,8 +40,9 @@ def design_cases(lineariser: Lineariser, plants: dict[str, dict[str, float]]) ->
     """At the present gains. Every plant has the longest delay, and the model the shortest too."""
     twin, cases = lineariser.twin, []
     shortest, longest = delay_range(twin.rig)
+    silent = {key: 0.0 for key, size in flatten(twin.rig.model.model_dump()) if is_noise(key) and size}
     for name, changes in plants.items():
-        if not (points := lineariser.points(twin.plant(changes))):
+        if not (points := lineariser.points(twin.plant(changes | silent))):
             plant = "the model" if name == MODEL else f"the {name} plant of [randomise]"
             raise Refused(
                 f"{twin.rig.origin.path}: with these [gains], {plant} oscillates, saturates or strays everywhere "

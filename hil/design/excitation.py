@@ -13,7 +13,8 @@ from hil.service.launch import Service
 from hil.service.plan import RunOptions
 
 CROSSINGS = 10
-DURATION_MIN_S = 20.0
+# Long enough for a quick rig to meet several of whatever varies from move to move, such as its parts.
+DURATION_MIN_S = 60.0
 # The dither's size as a share of its level's scale, at the full envelope. The supervisor's bound also applies.
 DITHER_SHARE = 0.1
 DITHER_TICKS = (3, 12)

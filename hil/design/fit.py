@@ -18,7 +18,7 @@ ROUNDS_MAX = 8
 # No channel is trusted beyond this share of its own spread, however well it fits.
 RESOLUTION = 1e-4
 # No plant model is closer than this share of a value to a real machine, whatever the statistics say.
-MODEL_ALLOWANCE = 0.005
+MODEL_ALLOWANCE = 0.01
 # The Cauchy loss levels off beyond this many typical errors.
 OUTLIER = 3.0
 

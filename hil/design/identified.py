@@ -9,6 +9,7 @@ from hil.config import DELAY_TICKS_MAX, flatten, merge, nest
 from hil.design.fit import CONFIDENCE
 from hil.design.identify import CIRCUIT_UNITS, DELAY, Estimate, Identification
 from hil.design.text import table
+from hil.design.twin import is_noise
 from hil.rigs.rig import Rig
 
 
@@ -48,7 +49,7 @@ def _model_values(rig: Rig, result: Identification) -> tuple[dict[str, float], d
 
 def _random_range(rig: Rig, key: str, found: Estimate, spread: float) -> list[float]:
     low, high = rig.random_ranges.get(key, (0.0, 0.0))
-    if "noise" in key:
+    if is_noise(key):
         return [0.0, _rounded(1.5 * found.high)]
     drift = spread * max(abs(found.value), (high - low) / 2)
     least = min(found.low, found.value - drift)
@@ -95,7 +96,12 @@ def describe(result: Identification) -> str:
         if each.open_because:
             reasons.setdefault(each.open_because, []).append(key)
     fits = [
-        (name, f"{fit.before:.3g}", f"{fit.after:.3g}", f"{max(fit.explained, 0):.1%}")
+        (
+            name,
+            f"{fit.before:.3g}",
+            f"{fit.after:.3g}",
+            f"{max(fit.explained, 0):.1%}".replace("nan%", "constant"),
+        )
         for name, fit in result.held_out.items()
     ]
     parts = [

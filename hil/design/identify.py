@@ -8,10 +8,10 @@ from math import ceil, floor
 import numpy as np
 
 from hil.config import flatten
-from hil.design.fit import Fit, Unknown
+from hil.design.fit import RESOLUTION, Fit, Unknown
 from hil.design.measurements import read_measurements
 from hil.design.predictor import Predictor
-from hil.design.twin import Twin, crossing_time_s, delay_range
+from hil.design.twin import Twin, crossing_time_s, delay_range, is_noise
 from hil.errors import BadInput
 from hil.recording.run import Run
 from hil.rigs.rig import Rig
@@ -71,7 +71,7 @@ def keys_to_fit(rig: Rig, more: Collection[str] = (), keep: Collection[str] = ()
         close = get_close_matches(key, numbers, n=1)
         raise BadInput(f"{key}: not a number in [model]" + (f"; did you mean {close[0]}?" if close else "."))
     for key in more - rig.random_ranges.keys():
-        if not numbers[key] and "noise" not in key:
+        if not numbers[key] and not is_noise(key):
             raise BadInput(f"{key} is 0, which says nothing of its size. Give it a range in [randomise].")
     circuit = {key for key, value in numbers.items() if key.endswith(CIRCUIT_UNITS) and value}
     wanted = (rig.random_ranges.keys() | circuit | more) - keep
@@ -83,17 +83,21 @@ def _half_range(rig: Rig, key: str) -> float:
     return (high - low) / 2
 
 
+def _is_determined(rig: Rig, key: str, value: float, half_interval: float) -> bool:
+    return half_interval <= DETERMINED_SHARE * max(abs(value), _half_range(rig, key))
+
+
 def identify(rig: Rig, run: Run, more: Collection[str] = (), keep: Collection[str] = ()) -> Identification:
     given, log = keys_to_fit(rig, more, keep), read_measurements(run, rig)
     predictor = Predictor(Twin(rig), log)
     unknowns = [
         Unknown(key, value, doubt, min(value, *rig.random_ranges.get(key, (value,))) >= 0)
         for key, value in given.items()
-        if "noise" not in key and (doubt := max(abs(value), 2 * _half_range(rig, key)))
+        if not is_noise(key) and (doubt := max(abs(value), 2 * _half_range(rig, key)))
     ]
     fit = Fit(predictor, unknowns, 0)
     fit.solve()
-    estimates = _estimates(rig, fit) | _noise_estimates(fit, given) | {DELAY: _delay_estimate(rig, fit)}
+    estimates = _estimates(rig, fit) | _noise_estimates(rig, fit, given) | {DELAY: _delay_estimate(rig, fit)}
 
     horizon = max(2, round(HORIZON_CROSSINGS * crossing_time_s(rig) / log.period_s))
     values = {key: each.value for key, each in estimates.items() if key in given and not each.open_because}
@@ -105,7 +109,8 @@ def identify(rig: Rig, run: Run, more: Collection[str] = (), keep: Collection[st
     elif not explained >= EXPLAINED_MIN:
         problem = (
             f"The fitted model explains only {max(explained, 0):.0%} of how the held-out speeds changed. Either "
-            "they hardly changed, or a value that was not fitted is wrong: check [model], or add --fit KEY."
+            "they changed little beyond noise, or a value that was not fitted is wrong: check [model], or add "
+            "--fit KEY."
         )
     horizon_s, fitted_s, held_out_s = (n * log.period_s for n in (horizon, len(fit.rows), len(fit.held_out)))
     return Identification(estimates, held_out, horizon_s, fitted_s, held_out_s, problem)
@@ -118,7 +123,7 @@ def _estimates(rig: Rig, fit: Fit) -> dict[str, Estimate]:
         unknown, half, because = fit.unknowns[index], float(halves[index]), ""
         if not fit.slopes[..., index].any():
             because = "nothing measured depends on it"
-        elif not half <= DETERMINED_SHARE * max(abs(value), _half_range(rig, key)):
+        elif not _is_determined(rig, key, value, half):
             alike = np.abs(covariance[index]) > CONFOUNDED * deviation[index] * deviation
             others = [fit.unknowns[other].key for other in np.flatnonzero(alike) if other != index]
             because = (
@@ -131,15 +136,18 @@ def _estimates(rig: Rig, fit: Fit) -> dict[str, Estimate]:
     return estimates
 
 
-def _noise_estimates(fit: Fit, given: dict[str, float]) -> dict[str, Estimate]:
+def _noise_estimates(rig: Rig, fit: Fit, given: dict[str, float]) -> dict[str, Estimate]:
     estimates, motion = {}, fit.predictor.log.motion
-    for key in (key for key in given if "noise" in key):
+    for key in (key for key in given if is_noise(key)):
         noisy, quiet = (fit.predictor.at_rest({key: size}, noise=1.0)[:motion] for size in (1.0, 0.0))
         per_unit = np.abs(noisy - quiet)
         if per_unit.any():
             channel = int(np.flatnonzero(per_unit)[0])
             value, low, high = (float(size / per_unit[channel]) for size in fit.noise(channel))
-            estimates[key] = Estimate(given[key], value, low, high)
+            sharp = _is_determined(rig, key, value, (high - low) / 2) or not high
+            estimates[key] = Estimate(
+                given[key], value, low, high, "" if sharp else "it is not white and even"
+            )
         else:
             estimates[key] = Estimate(
                 given[key], given[key], 0.0, np.inf, "it is no noise of a motion sensor"
@@ -167,6 +175,8 @@ def _held_out(rig: Rig, fit: Fit, values: dict[str, float], horizon: int) -> dic
     before = fit.predictor.errors({}, delay_range(rig)[0], resets.astype(float))
     after = fit.predictor.errors(values, fit.delay, resets.astype(float))
     sizes = np.sqrt([np.mean(errors[rows] ** 2, axis=0) for errors in (before, after, unchanged)])
+    # A channel that stood still has nothing to explain.
+    sizes[2, sizes[2] < RESOLUTION * log.values.std(axis=0)] = 0.0
     return {
         column.name: ChannelFit(column.unit, old, new, 1.0 - new / still if still else np.nan)
         for column, (old, new, still) in zip(log.channels, sizes.T.tolist(), strict=True)

@@ -12,7 +12,6 @@ from hil.rigs.laws import derive, level_count, plant_sense, plant_step
 from safety.core.records import Record
 
 CONTROLLER, PLANT, SENSORS = range(3)
-# Small enough that a step of a look-up table is almost never straddled.
 STEP = 1e-6
 # Sensors are nearly linear, but count in steps, which this must span.
 SENSOR_STEP = 0.05
@@ -45,11 +44,11 @@ def _try_steps(
     outputs: Places,
     found: Array,
 ) -> None:
-    """`live` is `w` as floats. Fills two rows of `found` for each input, stepped up and then down."""
+    """`live` is `w` as floats. Each row of `found` is for one step of one input."""
     for row in range(len(found)):
         for place in range(len(point)):
             live[place] = point[place]
-        live[inputs[row // 2]] += (1 - 2 * (row % 2)) * steps[row // 2]
+        live[inputs[row]] += steps[row]
         _run_part(w, part)
         for index in range(len(outputs)):
             found[row, index] = live[outputs[index]]
@@ -165,7 +164,11 @@ class Lineariser:
     def _jacobian(self, part: int, state: Array) -> Jacobian:
         inputs, outputs = self._inputs[part], self._outputs[part]
         steps = (SENSOR_STEP if part == SENSORS else STEP) * np.maximum(1.0, np.abs(state[inputs.places]))
-        found = np.empty((2 * len(steps), len(outputs.places)))
-        self._try_steps(part, self.twin.varying, state, inputs.places, steps, outputs.places, found)
-        up, down = found[::2], found[1::2]
-        return Jacobian((up - down).T / (2 * steps), (up[0] + down[0]) / 2, outputs.slices, inputs.slices)
+        varied, tried = np.r_[inputs.places, inputs.places, 0], np.r_[steps, -steps, 0.0]
+        found = np.empty((len(tried), len(outputs.places)))
+        self._try_steps(part, self.twin.varying, state, varied, tried, outputs.places, found)
+        up, down = np.split((found[:-1] - found[-1]).T / tried[:-1], 2, axis=1)
+        # A side that has met a jump, such as the next entry of a look-up table, gives no slope.
+        gentler = np.where(np.abs(up) < np.abs(down), up, down)
+        slopes = np.where(np.abs(up - down) > np.abs(gentler), gentler, (up + down) / 2)
+        return Jacobian(slopes, found[-1], outputs.slices, inputs.slices)

@@ -8,11 +8,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hil.config import flatten, nest, parse_setting
+from hil.config import BUNDLED, bundled_rigs, flatten, nest, parse_setting, read_toml
 from hil.errors import BadInput
 from hil.rigs.rig import Rig, load_rig
 
 NAME_LENGTH_MAX = 64
+
+
+def _chain(path: Path) -> set[Path]:
+    """A rig file that has loaded, and all that it extends."""
+    if (parent := read_toml(path).get("extends")) is None:
+        return {path}
+    if parent.lower() in bundled_rigs():
+        return {path} | _chain(BUNDLED / "rigs" / f"{parent.lower()}.toml")
+    return {path} | _chain((path.parent / Path(parent).expanduser()).resolve())
 
 
 def output_path(rig: Rig, out: Path | None, suffix: str, force: bool) -> Path:
@@ -23,7 +32,7 @@ def output_path(rig: Rig, out: Path | None, suffix: str, force: bool) -> Path:
         if out
         else (Path() if rig.origin.bundled else source.parent) / f"{source.stem}-{suffix}.toml"
     )
-    if path.resolve() in {source, *map(Path, rig.origin.sources.values())}:
+    if path.resolve() in _chain(source):
         raise BadInput(f"{path} is a file that the result extends. Give another --out.")
     if path.is_dir() or not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
         raise BadInput(
@@ -67,6 +76,10 @@ def write_rig_file(
         parent = f"./{parent}"  # so that it is not taken for a bundled rig's name
     name = re.sub(r"[^\w .+-]", "-", path.stem).lstrip(" .+-")[:NAME_LENGTH_MAX] or "rig"
     given = dict(map(parse_setting, settings))
+    if rig.origin.bundled:
+        # A bundled rig arms no real drive, and nobody has checked its limits for this file either.
+        values = {**values, "link.emulator_only": True}
+        notes = {**notes, "link.emulator_only": "real drives are refused until you delete this line"}
     tree = nest({"format": 1, "name": name, "extends": parent, **given, **values})
     notes = dict.fromkeys(given, "from --set") | dict(notes)
 

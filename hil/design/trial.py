@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from hil.design.twin import believed, delay_range
+from hil.design.twin import believed, delay_range, is_noise
 from hil.reference import Reference
 from hil.rigs.rig import Rig
 from hil.simulator import Simulation
@@ -18,7 +18,7 @@ class Trial:
 
 def try_out(rig: Rig, trace: Reference) -> Trial:
     """With the longest delay and the most noise that [randomise] allows."""
-    changes = {key: high for key, (_, high) in rig.random_ranges.items() if "noise" in key}
+    changes = {key: high for key, (_, high) in rig.random_ranges.items() if is_noise(key)}
     changes["delay_ticks"] = delay_range(rig)[1]
     run = Simulation(believed(rig), trace, fidelity=list(rig.kind.plants)[-1], changes=changes).run_constant()
     latch = int(run.world.guard.latch)

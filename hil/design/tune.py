@@ -24,6 +24,8 @@ from hil.rigs.rig import Rig
 PEAK_SENSITIVITY = 1.6
 TRACE_CROSSINGS = 16
 TRIAL_PLANTS = 4
+# A rig that is not compiled is several hundred times slower.
+PLAIN_PYTHON_EFFORT = (4, 2)
 UNSTABLE = 1e3
 # Each round may change a feedback gain by this factor, either way.
 ROUND_FACTOR = 4.0
@@ -86,9 +88,10 @@ class _Tuner:
         points = list(dict.fromkeys(case.point for case in self.cases if case.plant == MODEL))
         self.roles = find_roles(self.lineariser, points, keep)
         self.omega = frequencies(rig, 120)
-        self.trace = rig.training_reference(0, TRACE_CROSSINGS * crossing_time_s(rig))
+        crossings, plants = (TRACE_CROSSINGS, TRIAL_PLANTS) if rig.kind.compiled else PLAIN_PYTHON_EFFORT
+        self.trace = rig.training_reference(0, crossings * crossing_time_s(rig))
         generator = np.random.default_rng(0)
-        self.plants = [twin.plant(random_changes(rig, generator), seed) for seed in range(TRIAL_PLANTS)]
+        self.plants = [twin.plant(random_changes(rig, generator), seed) for seed in range(plants)]
 
     @property
     def logarithms(self) -> Array:

@@ -42,6 +42,10 @@ def delay_range(rig: Rig) -> tuple[int, int]:
     return round(low), max(1, round(high))
 
 
+def is_noise(key: str) -> bool:
+    return "noise" in key
+
+
 def crossing_time_s(rig: Rig) -> float:
     """How long the slowest output takes to cross its envelope: the rig's own unit of time."""
     return max((each.range[1] - each.range[0]) / each.rate_per_s for each in rig.envelope)
