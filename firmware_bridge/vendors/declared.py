@@ -10,6 +10,8 @@ from firmware_bridge.errors import SetupError
 from firmware_bridge.protocol import DriveSettings
 
 FILE_MAX_BYTES = 10_000_000
+# For the emulator only, and near that of the bundled machines, so that their current limits suit it.
+PLACEHOLDER_NM_PER_A = 2.5
 
 
 class Declared(DriveSettings):

@@ -9,7 +9,7 @@ from firmware_bridge.protocol import LinkSettings, Protocol, Setup
 from firmware_bridge.vendors.dbc.host import shared_capabilities
 from firmware_bridge.vendors.dbc.layout import Layout
 from firmware_bridge.vendors.dbc.signal_map import BUNDLED, read_dbc, read_map, validate_map
-from firmware_bridge.vendors.declared import Declared, template
+from firmware_bridge.vendors.declared import PLACEHOLDER_NM_PER_A, Declared, template
 from firmware_bridge.vendors.odrive.device import ODriveDevice
 from firmware_bridge.vendors.odrive.endpoints import Endpoints, read_endpoints
 from firmware_bridge.vendors.odrive.host import ODriveDrives
@@ -60,8 +60,8 @@ def _layouts(setup: Setup[ODriveLink, Any], name: str) -> list[Layout]:
     bound = []
     for at, axis in enumerate(setup.drives):
         table = read_map(BUNDLED / f"{name}.toml")
-        if isinstance(axis, LegacyAxis):  # the placeholder serves the emulator only
-            gain = axis.torque_constant_nm_per_a or 1.0
+        if isinstance(axis, LegacyAxis):
+            gain = axis.torque_constant_nm_per_a or PLACEHOLDER_NM_PER_A
             table["feedback"]["torque"] = {"signal": "Iq.Measured", "gain": gain}
         if isinstance(axis, ModernAxis) and axis.motor_thermistor:  # NaN where there is none
             table["feedback"]["temperature"].append("Temperatures.Motor")

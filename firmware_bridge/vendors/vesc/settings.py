@@ -6,7 +6,7 @@ from typing import Annotated, TypeAlias
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from firmware_bridge.protocol import LinkSettings, Setup
-from firmware_bridge.vendors.declared import Declared
+from firmware_bridge.vendors.declared import PLACEHOLDER_NM_PER_A, Declared
 
 MOTOR_KEYS = ("pole_pairs", "torque_constant_nm_per_a")
 
@@ -19,7 +19,7 @@ class VescDrive(Declared):
     # The placeholders serve the emulator only: a real drive is refused without both keys.
     @property
     def nm_per_a(self) -> float:
-        return self.torque_constant_nm_per_a or 1.0
+        return self.torque_constant_nm_per_a or PLACEHOLDER_NM_PER_A
 
     @property
     def rad_s_per_erpm(self) -> float:

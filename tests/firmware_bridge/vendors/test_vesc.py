@@ -83,7 +83,7 @@ def test_random_bytes_make_no_frame_and_take_bounded_memory():
 
 
 def test_the_emulator_resumes_by_itself_after_a_timeout_and_a_fault():
-    bench = vesc()
+    bench = vesc(torque_constant_nm_per_a=1.0)
 
     def torque_after_command():
         bench.host_link.send([(packets.SET_CURRENT, packets.milliamperes(3))])
