@@ -75,7 +75,7 @@ class Update:
     """
 
     def __init__(self, response: Array, ticks: int, period_s: float, method: Method, gain: float) -> None:
-        self._ticks, self._period_s = ticks, period_s
+        self._ticks, self._period_s, self.gain = ticks, period_s, gain
         self._size = _transform_size(2 * ticks)
         self._window = np.exp(-3.0 * np.arange(self._size) / ticks)
         bins = self._size // 2 + 1
@@ -87,11 +87,11 @@ class Update:
         if method == "inverse":
             adjoint = plant.conj().swapaxes(1, 2)
             floor = (INVERSE_FLOOR * gains.max()) ** 2 * np.eye(response.shape[2])
-            self._operator = gain * np.linalg.solve(adjoint @ plant + floor, adjoint)
+            self._operator = np.linalg.solve(adjoint @ plant + floor, adjoint)
         else:
             strongest = plant[self._checked[np.argmax(gains)]]
             direction = np.linalg.pinv(strongest.real)
-            constant = gain * direction / np.linalg.norm(direction @ strongest, 2)
+            constant = direction / np.linalg.norm(direction @ strongest, 2)
             self._operator = np.broadcast_to(constant, (bins, *constant.shape))
         useful_hz = self._checked_hz[np.flatnonzero(gains * NOISE_GAIN >= gains.max())[-1]]
         self.cutoff_hz = float(min(max(useful_hz, self._checked_hz[1]), CUTOFF_SHARE_MAX / period_s))
@@ -102,7 +102,7 @@ class Update:
 
     def check(self, responses: Sequence[Array], lower_cutoff: bool = False) -> Convergence:
         """Whether learning converges on each of these plants. `lower_cutoff` first gives up bandwidth for it."""
-        operator = self._operator[self._checked]
+        operator = self.gain * self._operator[self._checked]
         loops = [operator @ self._transform(response)[self._checked] for response in responses]
         unfiltered = np.max([_largest_gain(np.eye(loop.shape[1]) - loop) for loop in loops], axis=0)
 
@@ -123,7 +123,7 @@ class Update:
         fade = np.cos(np.linspace(0, np.pi / 2, self._ticks // 2))[:, None] ** 2
         spectrum = self._transform(np.vstack([error, fade * error[-1]]))
         step = np.fft.irfft((self._operator @ spectrum[..., None])[..., 0], self._size, axis=0)
-        step = step[: self._ticks] / self._window[: self._ticks, None]
+        step = self.gain * step[: self._ticks] / self._window[: self._ticks, None]
         return np.clip(zero_phase(feedforward + step, self.cutoff_hz, self._period_s), -bound, bound)
 
 

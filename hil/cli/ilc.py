@@ -36,8 +36,9 @@ def learn(
     trials: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="The first included.")] = 8,
     method: Annotated[Literal["inverse", "proportional"], typer.Option(help="The update.")] = "inverse",
     gain: Annotated[
-        float, typer.Option(callback=o.positive, help="The share of the error that a trial should remove.")
-    ] = 0.8,
+        float | None,
+        typer.Option(callback=o.positive, help="The share of the error to remove per trial; by default 0.8."),
+    ] = None,
     cutoff_hz: Annotated[
         float | None, typer.Option(callback=o.positive, help="Of the Q filter; by default from the model.")
     ] = None,

@@ -16,7 +16,8 @@ from policies.ilc import Method, Progress, Update
 from policies.policy import Policy
 
 TICKS_MIN, TICKS_MAX = 50, 4_000_000
-REHEARSED_TRIALS, REHEARSED_CUTOFFS = 8, 5
+GAIN = 0.8
+REHEARSALS, REHEARSED_TRIALS, BACK_OFF = 7, 8, 0.65
 
 Report = Callable[[int, Trial], None]
 
@@ -39,7 +40,7 @@ def choose_level(rig: Rig, name: str | None) -> int:
 @dataclass(frozen=True)
 class Law:
     method: Method = "inverse"
-    gain: float = 0.8
+    gain: float | None = None  # by default GAIN, or less if a rehearsal with a policy needs it
     cutoff_hz: float | None = None  # by default the highest that is useful and converges
     level: str | None = None
 
@@ -64,7 +65,7 @@ class Learner:
         loop, (model, *ends) = ClosedLoop(rig, reference, policy, self.level), plants_to_check(rig)
         along_trace = loop.responses(model)
         plants = [np.mean(along_trace, axis=0)]
-        self.update = Update(plants[0], ticks, rig.period_s, law.method, law.gain)
+        self.update = Update(plants[0], ticks, rig.period_s, law.method, law.gain or GAIN)
         self.update.cutoff_hz = law.cutoff_hz or self.update.cutoff_hz
         if policy is None:
             plants += along_trace + [np.mean(loop.responses(changes), axis=0) for changes in ends]
@@ -76,18 +77,22 @@ class Learner:
                 policy,
             )
         if policy is not None:
-            self._rehearse(policy, [model, *ends], lower_cutoff=law.cutoff_hz is None)
+            self._rehearse(policy, [model, *ends], law)
+            self.convergence = self.update.check(plants)
 
-    def _rehearse(self, policy: Policy, plants: list[dict[str, float]], lower_cutoff: bool) -> None:
-        """A loop with a policy is linear only on average. So learn on each of these plants, and see."""
+    def _rehearse(self, policy: Policy, plants: list[dict[str, float]], law: Law) -> None:
+        """A loop with a policy is linear only on average. So learn on each of these plants, and see.
+
+        A residual that saturates leaves a far softer loop, for which the inverse is too strong at all
+        frequencies. So the gain gives way as well as the cut-off.
+        """
         trials = SimulatedTrials(believed(self._rig), self._reference, policy, None)
-        for _ in range(REHEARSED_CUTOFFS if lower_cutoff else 1):
-            halts = (
-                self._run(Outcome(), partial(trials, changes=plant), REHEARSED_TRIALS) for plant in plants
-            )
+        for _ in range(1 if law.gain and law.cutoff_hz else REHEARSALS):
+            halts = (self._run(Outcome(), partial(trials, changes=c), REHEARSED_TRIALS) for c in plants)
             if (halted := next(filter(None, halts), None)) is None:
                 return
-            self.update.cutoff_hz /= 2
+            self.update.gain = law.gain or BACK_OFF * self.update.gain
+            self.update.cutoff_hz = law.cutoff_hz or BACK_OFF * self.update.cutoff_hz
         raise _diverges(f"in a rehearsal on the model and its [randomise] ranges, {halted}", policy)
 
     def improved(self, table: Array, error: Array) -> Array:

@@ -60,7 +60,8 @@ def learn(
     level, cutoff_hz = rig.kind.levels[learner.level].name, learner.update.cutoff_hz
     say(
         f"Learning on the level {level}, {f'with policy {policy_id}' if policy else 'base only'}: "
-        f"{series.law.method} update, cut-off {cutoff_hz:.3g} Hz, convergence factor "
+        f"{series.law.method} update, gain {learner.update.gain:.2g}, "
+        f"cut-off {cutoff_hz:.3g} Hz, convergence factor "
         f"{learner.convergence.factor:.2f}."
     )
     logs: list[str] = []
@@ -109,6 +110,7 @@ def learn(
         "policy": policy_id,
         "level": level,
         "method": series.law.method,
+        "gain": learner.update.gain,
         "cutoff_hz": cutoff_hz,
         "convergence_factor": learner.convergence.factor,
         "logs": logs,
