@@ -7,11 +7,12 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from firmware_bridge import wires
 from firmware_bridge.errors import BridgeError
 from hil.home import Home
-from hil.service.presence import is_running, read_presence
+from hil.service.presence import is_running, note_idle_stop, read_presence
 from safety.client import Client, NoAnswer
 from safety.latch import sync_latch, write_latch
 
@@ -49,65 +50,95 @@ def _end_supervisor(pid: int, sockets: str) -> None:
             os.kill(pid, signal.SIGKILL)
 
 
+class _Stop:
+    def __init__(self, wait_s: float) -> None:
+        self._wait_s = wait_s
+        self._confirmed: set[str] = set()
+        self._seen: list[wires.ArmedWire] = []
+        self.stopped: list[str] = []
+        self.problems: list[str] = []
+
+    def armed(self) -> list[wires.ArmedWire]:
+        """Those not seen before."""
+        try:
+            new = [wire for wire in wires.armed_wires() if wire not in self._seen]
+        except BridgeError as error:
+            self.problems.append(str(error))
+            return []
+        self._seen += new
+        return new
+
+    def ask(self, folders: set[str]) -> None:
+        """Every supervisor is asked before any is waited for."""
+        clients = {
+            folder: Client(folder, "stop") for folder in folders - self._confirmed if os.path.isdir(folder)
+        }
+        requests = {folder: client.send("estop") for folder, client in clients.items()}
+        deadline = time.monotonic() + self._wait_s
+        for folder, client in clients.items():
+            with client, suppress(NoAnswer):
+                client.wait(requests[folder], max(0.05, deadline - time.monotonic()))
+                if _confirmed(client, self._wait_s):
+                    self._confirmed.add(folder)
+
+    def secure(self, armed: list[wires.ArmedWire]) -> None:
+        """Take each wire whose supervisor has not confirmed, and latch the home that armed it."""
+        homes = [_home_of(wire.control_address) for wire in armed]
+        for wire in armed:
+            try:
+                if wire.control_address not in self._confirmed:
+                    wires.take_wire(wire)
+                self.stopped.append(wire.wire)
+            except BridgeError as error:
+                self.problems.append(str(error))
+        for home in filter(None, homes):  # after the wires, since a disk can be slow
+            _latch(home, self.problems)
+
+    def secure_home(self, home: Home, asked: dict[str, Any] | None) -> None:
+        """`asked` is the service that was asked already, if it had made itself known by then."""
+        if not asked and not is_running(home):
+            with suppress(OSError):
+                note_idle_stop(home)
+            if not is_running(home):
+                return
+        _latch(home, self.problems)  # a service that is still starting finds this before it arms
+        presence, deadline = asked, time.monotonic() + max(CONFIRMATION_S, self._wait_s)
+        while not presence and is_running(home):
+            if presence := read_presence(home):
+                self.ask(_sockets(presence))
+            elif time.monotonic() > deadline:
+                raise OSError(0, "a service holds it, but cannot be found")
+            time.sleep(0.01)
+        if presence and _sockets(presence) - self._confirmed:
+            _end_supervisor(presence["pids"]["supervisor"], presence["sockets"])
+            self.secure(self.armed())  # it may have armed in the meantime
+        self.stopped.append(f"the service in {home.folder}")
+
+
+def _sockets(presence: dict[str, Any] | None) -> set[str]:
+    return {presence["sockets"]} if presence and not presence["ended"] else set()
+
+
 def emergency_stop(home: Home, wait_s: float = WAIT_S) -> tuple[list[str], list[str]]:
     """Returns what was stopped, and what went wrong."""
-    stopped: list[str] = []
-    problems: list[str] = []
-    armed, running, presence = [], False, None
+    stop, presence = _Stop(wait_s), None
+    armed = stop.armed()
+    with suppress(OSError):  # it comes up again below, once the wires are safe
+        presence = read_presence(home) if is_running(home) else None
+    stop.ask({wire.control_address for wire in armed} | _sockets(presence))
+    stop.secure(armed)
     try:
-        armed = wires.armed_wires()
-    except BridgeError as error:
-        problems.append(str(error))
-    try:
-        running = is_running(home)
-        presence = read_presence(home) if running else None
+        stop.secure_home(home, presence)
     except OSError as error:
-        problems.append(f"STOP NOT CONFIRMED: cannot look into {home.folder}: {error.strerror}.")
-
-    # Every supervisor is asked before any is waited for.
-    folders = {wire.control_address for wire in armed if wire.control_address} | (
-        {presence["sockets"]} if presence else set()
-    )
-    clients = {folder: Client(folder, "stop") for folder in folders}
-    requests = {folder: client.send("estop") for folder, client in clients.items()}
-    homes = {each.folder: each for each in [*map(_home_of, folders), home if running else None] if each}
-    deadline, confirmed = time.monotonic() + wait_s, set()
-    for folder, client in clients.items():
-        with client, suppress(NoAnswer):
-            client.wait(
-                requests[folder], max(0.05, deadline - time.monotonic()) if os.path.isdir(folder) else 0.0
-            )
-            if _confirmed(client, wait_s):
-                confirmed.add(folder)
-
-    for wire in armed:
-        try:
-            if wire.control_address not in confirmed:
-                wires.take_wire(wire)
-            stopped.append(wire.wire)
-        except BridgeError as error:
-            problems.append(str(error))
-    # After the wires, since a disk can be slow. A service that is still starting finds the latch before it arms.
-    for each in homes.values():
-        _latch(each, problems)
-    if presence and presence["sockets"] not in confirmed:
-        _end_supervisor(presence["pids"]["supervisor"], presence["sockets"])
-        # It may have armed in the meantime.
-        for wire in wires.armed_wires():
-            if wire.control_address == presence["sockets"] and wire not in armed:
-                try:
-                    wires.take_wire(wire)
-                except BridgeError as error:
-                    problems.append(str(error))
-    if running:
-        stopped.append(f"the service in {home.folder}")
-    return stopped, problems
+        stop.problems.append(f"STOP NOT CONFIRMED in {home.folder}: {error.strerror}.")
+    return stop.stopped, stop.problems
 
 
 def main(arguments: list[str]) -> int:
     wait_s = WAIT_S
     with suppress(ValueError, IndexError):
-        wait_s = min(max(float(arguments[arguments.index("--wait") + 1]), 0.0), 60.0) or WAIT_S
+        asked = float(arguments[arguments.index("--wait") + 1])
+        wait_s = asked if 0 < asked <= 60 else WAIT_S
     home = Home()
     stopped, problems = emergency_stop(home, wait_s)
 

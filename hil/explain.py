@@ -31,6 +31,8 @@ def explain(error: BaseException) -> tuple[str, int] | None:
                 f"This needs {package}. In hil's checkout, run: {sys.executable} -m pip install '.[{extra}]'",
                 1,
             )
+    if isinstance(error, RuntimeError) and "home directory" in str(error):
+        return "A path begins with ~ and the name of no user here. Write it in full.", 2
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else str(error), 1
     return None

@@ -56,7 +56,7 @@ class Reference:
 
 def follower_dtype(shape: Shape) -> Dtype:
     return np.dtype(
-        fields("row hold_ticks ticks_to_decision repeats manual rejoin", kind=np.int64)
+        fields("row hold_ticks ticks_to_decision repeats manual rejoin leading_in", kind=np.int64)
         + fields("arming trials")
         + fields("preview_s", shape.previews)
         + fields("offset lead_in setpoint", shape.outputs)
@@ -85,8 +85,8 @@ def remaining(offset: float, step: float) -> float:
 def follow(f: Record, x: Record, table: Array) -> None:
     """Fill the tick's reference while running.
 
-    Each arming starts the trace again from the measured output: the difference is an offset that shrinks
-    at the lead-in rate. `rejoin` does the same from the present reference, to and from a manual set-point.
+    Each arming leads in from the measured output to the trace's start, and the trace waits for that: played
+    with an offset, it could leave the rig's limits. `rejoin` leads in to and from a manual set-point alike.
     """
     outputs = len(x.reference)
     if f.arming != x.arming:
@@ -96,7 +96,7 @@ def follow(f: Record, x: Record, table: Array) -> None:
         f.rejoin = 1
         for output in range(outputs):
             x.reference[output] = x.output[output]
-    elif not f.manual:
+    elif not (f.manual or f.leading_in or f.rejoin):
         x.trace_s += x.dt
         if f.repeats and x.trace_s > table[-1, 0] - 1e-6:
             x.trace_s = max(0.0, x.trace_s - table[-1, 0])
@@ -104,20 +104,22 @@ def follow(f: Record, x: Record, table: Array) -> None:
             f.row = f.ticks_to_decision = 0
     # The margin keeps rounding in the summed time from putting a corner one tick late.
     f.row = row_at(table, f.row, x.trace_s + 1e-6)
+    f.leading_in = 0
     for output in range(outputs):
-        if f.manual:
-            value, rate, acceleration = f.setpoint[output], 0.0, 0.0
-        else:
-            value = value_at(table, f.row, output, outputs, x.trace_s)
-            acceleration = table[f.row, 1 + 2 * outputs + output]
-            rate = table[f.row, 1 + outputs + output] + acceleration * (x.trace_s - table[f.row, 0])
+        value = f.setpoint[output] if f.manual else value_at(table, f.row, output, outputs, x.trace_s)
         offset = f.offset[output] = x.reference[output] - value if f.rejoin else f.offset[output]
+        x.reference[output] = value + offset
+        x.reference_rate[output] = x.reference_acceleration[output] = 0.0
         if offset != 0.0:
             f.offset[output] = remaining(offset, f.lead_in[output] * x.dt)
-            rate += (f.offset[output] - offset) / x.dt
-        x.reference[output] = value + offset
-        x.reference_rate[output] = rate
-        x.reference_acceleration[output] = acceleration
+            if f.offset[output] != 0.0:
+                x.reference_rate[output] = (f.offset[output] - offset) / x.dt
+                f.leading_in = 1
+    if not (f.manual or f.leading_in):
+        for output in range(outputs):
+            acceleration = x.reference_acceleration[output] = table[f.row, 1 + 2 * outputs + output]
+            since = x.trace_s - table[f.row, 0]
+            x.reference_rate[output] = table[f.row, 1 + outputs + output] + acceleration * since
     f.rejoin = 0
 
     if f.ticks_to_decision == 0:
@@ -130,7 +132,7 @@ def follow(f: Record, x: Record, table: Array) -> None:
 def look_ahead(f: Record, x: Record, table: Array) -> None:
     outputs = len(x.reference)
     for index in range(len(f.preview_s)):
-        time_s, row = x.trace_s + f.preview_s[index], f.row
+        time_s, row = x.trace_s + (0.0 if f.leading_in else f.preview_s[index]), f.row
         if f.repeats and time_s > table[-1, 0]:
             time_s, row = time_s % table[-1, 0], 0
         row = row_at(table, row, time_s)

@@ -6,11 +6,9 @@ import time
 import msgpack
 import zmq
 
-from safety.messages import CONTROL_BYTES_MAX, VERSION, Message, address
+from safety.messages import CONTROL_BYTES_MAX, VALID_S, VERSION, Message, address
 
 RETRY_S = 0.25
-# An order that has not been taken up by then is void, so that it cannot act on a rig that has moved on.
-VALID_S = 2.0
 
 
 class NoAnswer(Exception):

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 
 from firmware_bridge.drives import Command, Demands, Drives
@@ -13,7 +14,7 @@ from safety.core.commands import publish
 from safety.core.records import Record, as_floats, field_view
 from safety.events import Names
 from safety.latch import read_latch, write_latch
-from safety.messages import Message
+from safety.messages import VALID_S, Message
 from safety.requests import Refusal, Request
 from safety.wire import HeldWire
 
@@ -68,16 +69,21 @@ class Controls:
         self.state = State.DISARMED
         self.reason = "listening only" if listen_only else "waiting for `hil arm`"
         self.last_intervention: Message | None = None
-        self.running_since_s: float | None = None
         self.blocked = False  # the last order held up the ticks, on purpose
         self._changed_at_s = 0.0
         self._latched = False
+        self._last_stop_at = -inf
         self._pending: _Pending | None = None
 
     @property
     def busy(self) -> bool:
         """Whether `follow_up` has work even though the core reported nothing new."""
-        return self._pending is not None or (self.wire.live and self.state in (State.DISARMED, State.STOPPED))
+        return self._pending is not None or self.unconfirmed
+
+    @property
+    def unconfirmed(self) -> bool:
+        """The drives were told to disable, and their feedback does not show it yet."""
+        return self.wire.live and self.state in (State.DISARMED, State.STOPPED)
 
     def emergency_stop(self, request: Request) -> Message:
         self._command[:] = 0.0
@@ -106,6 +112,7 @@ class Controls:
 
     def _conclude(self, action: str | None) -> None:
         publish(self._g, self._result)
+        self._last_stop_at = time.monotonic()
         self._finish({"ok": False, "reason": "a stop came first"})
         if action:
             self._record({"kind": "operator", "action": action})
@@ -113,7 +120,7 @@ class Controls:
 
     def arm(self, request: Request) -> None:
         flying = request.fields.get("flying") is True
-        self._refuse_if_pending()
+        self._refuse_if_overtaken(request)
         if self.state in (State.ARMING, State.RUNNING, State.STOPPING):
             raise Refusal(f"it is {self.state.name.lower()} already")
         if problem := self._latch_problem() or self._arming_problem():
@@ -133,7 +140,7 @@ class Controls:
             self.wire.record_arming()
             machine.arm(self._g, self._x, flying)
             self.reason = "enabling the drives"
-            self._pending = _Pending(request, enabled, float("inf"))
+            self._pending = _Pending(request, enabled, inf)
             return self.reason
 
         def enabled() -> str | None:
@@ -144,18 +151,20 @@ class Controls:
         self._pending = _Pending(request, begin, self._time[0] + SETTLING_S)
 
     def reset(self, request: Request) -> None:
-        self._refuse_if_pending()
+        self._refuse_if_overtaken(request)
         if self.state == State.STOPPING:
             raise Refusal("it is still braking")
         if not machine.is_armed(self._g):
             self.blocked = True
             self.wire.clear_faults(time.monotonic())
 
+        was_latched = self._latched
+
         def clear() -> str | None:
+            if self._latched and not was_latched:
+                raise Refusal(f"it has just tripped: {self.reason}")
             if self._latched and (problem := self._violation()):
                 return f"the cause persists: {problem}"
-            if machine.is_armed(self._g) and self._latched:
-                raise Refusal(self.reason)
             machine.reset(self._g)
             self._latch.unlink(missing_ok=True)
             if self._latched:
@@ -165,7 +174,10 @@ class Controls:
 
         self._pending = _Pending(request, clear, self._time[0] + SETTLING_S)
 
-    def _refuse_if_pending(self) -> None:
+    def _refuse_if_overtaken(self, request: Request) -> None:
+        """Whoever gave the order had not seen a stop that came later."""
+        if request.fields.get("expires", 0.0) - VALID_S < self._last_stop_at:
+            raise Refusal("a stop came after this was asked for; give it again if you still mean it")
         if self._pending:
             raise Refusal("another arming or reset is under way")
 
@@ -178,6 +190,10 @@ class Controls:
         if self.wire.failure or g.violation != Cause.NONE:
             return self.wire.failure or self._names.violation(g.violation, g.violation_slot)
         return None if self._result.answered else self._names.violation(Cause.LOOP_LOST, NO_INDEX)
+
+    def held_up(self, silence_s: float) -> None:
+        machine.report(self._g, Cause.SUPERVISOR_LATE, NO_INDEX, silence_s, self._g.hold_s)
+        publish(self._g, self._result)
 
     def _link_failed(self, failure: str) -> None:
         if self._command.any():
@@ -196,7 +212,9 @@ class Controls:
             if row[0] == Cause.LINK:
                 event["text"] += f": {self.wire.failure}"
             if row[1] >= Reaction.BRAKE and not self._latched:
-                self._latched, self.reason = True, event["text"]
+                self._latched, self.reason, self._last_stop_at = True, event["text"], time.monotonic()
+                with contextlib.suppress(OSError):  # this run stays latched even if the disk fails
+                    write_latch(self._latch, self.reason)
             self.last_intervention = {**event, "time_s": float(self._time[0])}
             self._record(event)
         self._event_count[0] = 0
@@ -204,15 +222,12 @@ class Controls:
         if (state := State(self._state[0])) != self.state:
             self.state, self._changed_at_s = state, float(self._time[0])
             if state == State.RUNNING:
-                self.reason, self.running_since_s = "", self._changed_at_s
+                self.reason = ""
             self._record({"kind": "state", "state": state.name.lower(), "reason": self.reason})
-            if state == State.STOPPED:
-                with contextlib.suppress(OSError):  # this run stays latched even if the disk fails
-                    write_latch(self._latch, self.reason)
 
     def progress(self) -> None:
         """Once a tick while `busy`."""
-        if self.wire.live and self.state in (State.DISARMED, State.STOPPED):
+        if self.unconfirmed:
             self.wire.confirm_disabled(self._time[0] - self._changed_at_s)
         if pending := self._pending:
             try:

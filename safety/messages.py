@@ -7,6 +7,8 @@ The loop's socket carries `[kind, body]`. The operator's two carry a request `{v
 from typing import Any
 
 VERSION = 1
+# An order that has not been taken up by then is void, so that it cannot act on a rig that has moved on.
+VALID_S = 2.0
 
 Message = dict[str, Any]
 

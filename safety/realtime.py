@@ -40,6 +40,13 @@ def become_realtime(core: int, priority: int, threads: list[int]) -> Granted:
     return Granted(core, granted, locked)
 
 
+def leave_realtime(pid: int = 0) -> None:
+    """Before a process ends: freeing its memory at real-time priority would hold up another service's ticks."""
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid or 'self'}/task"):
+            os.sched_setscheduler(int(thread), os.SCHED_OTHER, os.sched_param(0))
+
+
 def tick_threads() -> list[int]:
     """This thread and ZeroMQ's I/O threads, through which every message passes."""
     threads = [os.getpid()]

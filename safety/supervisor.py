@@ -2,11 +2,10 @@
 
 import os
 import signal
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 from select import select
-from time import monotonic
+from time import CLOCK_BOOTTIME, clock_gettime, monotonic
 from typing import Protocol
 
 from safety.controls import Controls
@@ -32,6 +31,8 @@ class Ticks(Protocol):
     def finish(self, latency_s: float, lateness_s: float, missed: int) -> int:
         """Account for the tick. Returns the state, or -1 if the core has events to tell."""
 
+    def trace_left_s(self) -> float: ...
+
     def flush(self) -> None:
         """Send the recorder the ticks that it has not had."""
 
@@ -42,7 +43,7 @@ class Schedule:
     lock_step: bool
     simulated: bool  # then the run ends on the spot, without a ramp
     duration_s: float | None  # from the start; without it, the run lasts one trace from each arming
-    trace_s: float
+    hold_s: float
 
 
 class Supervisor:
@@ -59,12 +60,11 @@ class Supervisor:
         self.schedule, self._ticks, self._controls = schedule, ticks, controls
         self._loop, self._recorder, self._stops, self._orders = loop, recorder, stops, orders
         self.interruption: str | None = None
-        self.open_ended: Callable[[], bool] = lambda: (
-            False
-        )  # true while a manual set-point replaces the trace
         self.tick_limit = inf  # in lock-step, wait here until it is raised
         self.stop_after = inf  # hold-to-run: ramp down at this time of the run's clock
-        self._manual_s = 0.0
+        self._end_s = inf if schedule.duration_s is None else schedule.duration_s
+        self._written_at = inf
+        self._silence_max_s = inf if schedule.lock_step else schedule.hold_s + 2 * schedule.period_s
         self._ending_since_s: float | None = None
         self._loop_patience_s = LOCK_STEP_PATIENCE_S
         self._wakeup, writer = os.pipe2(os.O_NONBLOCK)
@@ -178,6 +178,11 @@ class Supervisor:
         ticks.judge_feedback(tick, time_s, elapsed_s)
         answered = self._loop.exchange(due, self._serve_stops)
         ticks.judge_answer(answered)
+        # A freeze within the tick makes this command stale, and so does a suspend, which only this clock counts.
+        moment = clock_gettime(CLOCK_BOOTTIME)
+        if moment - self._written_at > self._silence_max_s:
+            controls.held_up(moment - self._written_at)
+        self._written_at = moment
         wire.write(now)
         written = monotonic()
 
@@ -196,12 +201,10 @@ class Supervisor:
 
     def _goes_on(self, time_s: float) -> bool:
         schedule, controls = self.schedule, self._controls
-        if not self.ending:
-            if time_s + 1.5 * schedule.period_s < self._end_s():
-                return True
-            if schedule.duration_s is None and controls.state == State.RUNNING and self.open_ended():
-                self._manual_s += schedule.period_s
-                return True
+        if schedule.duration_s is None and controls.state == State.RUNNING:
+            self._end_s = time_s + self._ticks.trace_left_s()
+        if time_s + 1.5 * schedule.period_s < self._end_s and not self.ending:
+            return True
         if schedule.simulated and not self.interruption:
             return False
         if self._ending_since_s is None:
@@ -209,12 +212,6 @@ class Supervisor:
         if self._ending_since_s is None or controls.state == State.STOPPING:
             self._ending_since_s = time_s
         return controls.wire.live and time_s < self._ending_since_s + CONFIRMATION_S
-
-    def _end_s(self) -> float:
-        schedule, since_s = self.schedule, self._controls.running_since_s
-        if schedule.duration_s is not None:
-            return schedule.duration_s
-        return inf if since_s is None else since_s + schedule.trace_s + self._manual_s
 
     @property
     def ending(self) -> bool:

@@ -8,6 +8,7 @@ import typer
 from hil.audit import audited
 from hil.cli import options as o
 from hil.errors import Refused
+from hil.estop import CONFIRMATION_S
 from hil.home import Home
 from hil.service.display import state_text
 from hil.service.operator import NoService, Operator
@@ -24,8 +25,14 @@ def command(
         try:
             while (status := operator.status())["state"] == "stopping" and wait:
                 time.sleep(0.05)
+            deadline = time.monotonic() + CONFIRMATION_S
+            while status["unconfirmed"] and time.monotonic() < deadline:
+                time.sleep(0.02)
+                status = operator.status()
         except NoService:
             raise Refused("The service ended during the ramp; see its output.") from None
+        if status["unconfirmed"]:
+            raise Refused("The drives have not confirmed that they are off. Run `hil estop`.")
     o.emit(as_json, {key: status[key] for key in ("state", "reason", "standstill")}, state_text(status))
-    if status["state"] == "stopped":
+    if status["state"] in ("stopped", "running"):
         raise typer.Exit(1)

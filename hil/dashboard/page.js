@@ -115,6 +115,8 @@ function show(view) {
     [about, points] = [view.about, []];
     build();
   }
+  // The confirmation of a stop must not outlive the next arming.
+  if (view.status?.state === "running" && service && service.state !== "running") $("reply").hidden = true;
   [service, count] = [view.status, view.count];
   points.push(...view.points);
   points = points.filter(point => point[0] >= points.at(-1)[0] - WINDOW_S);

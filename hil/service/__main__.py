@@ -10,9 +10,6 @@ from safety.messages import address
 
 
 def _record(plan: Plan) -> None:
-    # It ends with the run, and must outlast a signal to the whole group to record that end.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
     from hil.recording.recorder import record
     from hil.recording.settings import RecordingSettings
 
@@ -23,6 +20,9 @@ def _record(plan: Plan) -> None:
 
 
 def main(role: str, sockets: str) -> int:
+    # The recorder ends with the run, and must outlast a signal to the whole group to record that end.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN if role == "recorder" else signal.SIG_DFL)
     plan = Plan.read(sockets)
     try:
         if role == "supervisor":

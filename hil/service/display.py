@@ -16,6 +16,8 @@ LINE_EVERY_S = 10.0
 
 def state_text(status: Message) -> str:
     text = str(status["state"]).upper() + (f" ({status['reason']})" if status["reason"] else "")
+    if status.get("unconfirmed"):
+        text += ", DRIVES NOT CONFIRMED OFF"
     if status["state"] in ("disarmed", "stopped") and not status.get("standstill", True):
         text += ", NOT AT STANDSTILL"
     return text

@@ -32,12 +32,13 @@ from hil.service.columns import columns
 from hil.service.drives import capabilities_of
 from hil.service.live import live_ranges
 from hil.service.plan import Plan, RunOptions, adapted
-from hil.service.presence import read_presence, take_lock, write_presence
+from hil.service.presence import own_stat, read_presence, stopped_since_launch, take_lock, write_presence
 from hil.service.review import review_drives, review_options, review_reference
 from hil.world import no_feedforward
 from safety.client import Client, NoAnswer
-from safety.latch import read_latch, sync_latch
+from safety.latch import read_latch, sync_latch, write_latch
 from safety.messages import Message
+from safety.realtime import leave_realtime
 
 POLL_S = 0.25
 EXIT_PATIENCE_S = 10.0
@@ -61,7 +62,7 @@ def _choose_core(options: RunOptions) -> int:
     if options.core is not None and options.core not in allowed:
         raise BadInput(f"--core {options.core}: this process may use only {sorted(allowed)}.")
     # Lock-step runs spread out, and a real-time run keeps away from core 0, which takes most interrupts.
-    current = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[36])
+    current = int(own_stat()[36])
     return options.core if options.core is not None else current if options.fast else max(allowed)
 
 
@@ -117,6 +118,9 @@ class Service:
         if (earlier := read_presence(home)) and Path(earlier["sockets"]).name.startswith(SOCKET_PREFIX):
             shutil.rmtree(earlier["sockets"], ignore_errors=True)
         home.service.unlink(missing_ok=True)
+        if stopped_since_launch(home):
+            write_latch(home.latch, "emergency stop")
+        home.idle_stop.unlink(missing_ok=True)
         if reason := read_latch(home.latch):
             raise Refused(
                 f"A stop is latched: {reason}. Make sure that the rig is safe, then run `hil reset`."
@@ -137,6 +141,8 @@ class Service:
                 stack.callback(signal.signal, number, signal.signal(number, self._on_signal))
         # In a session of its own, the supervisor is out of reach of the terminal's Ctrl-C and Ctrl-Z.
         self._spawn("supervisor", stdout=subprocess.PIPE, start_new_session=True, pass_fds=[lock])
+        if self.interrupted:
+            self.interrupt()
         self._spawn("loop")
         self._spawn("recorder")
         self._announce()
@@ -220,8 +226,9 @@ class Service:
         if role == "recorder" and (others := os.sched_getaffinity(0) - {self.plan.core}):
             os.sched_setaffinity(self._processes[role].pid, others)
 
-    def _announce(self) -> None:
+    def _announce(self, ended: bool = False) -> None:
         about = {"target": self.options.target, "hardware": not self.options.simulated, "log": self.plan.log}
+        about |= {"ended": ended}
         write_presence(
             self.home,
             {
@@ -293,7 +300,8 @@ class Service:
         supervisor = self._processes["supervisor"]
         assert supervisor.stdout
         line = supervisor.stdout.readline()
-        self.home.service.unlink(missing_ok=True)
+        with suppress(OSError):
+            self._announce(ended=True)
         if not line:
             supervisor.wait()
             for armed in wires.armed_wires():
@@ -333,7 +341,8 @@ class Service:
         """The supervisor first, which disables the drives as soon as its input closes."""
         for role, process in self._processes.items():
             self._close_input(role)
-            if role == "loop":
+            if role == "loop" and process.poll() is None:
+                leave_realtime(process.pid)
                 process.kill()
             process.send_signal(signal.SIGCONT)
             try:

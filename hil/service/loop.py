@@ -2,7 +2,6 @@
 
 import os
 import select
-import signal
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,7 +16,7 @@ from policies.policy import Policy
 from policies.runtime import Prepared, prepare
 from safety.core.records import as_floats
 from safety.messages import ANSWER, NOTE, READY, REPLY, TICK, Message, address
-from safety.realtime import LOOP_PRIORITY, become_realtime, tick_threads
+from safety.realtime import LOOP_PRIORITY, become_realtime, leave_realtime, tick_threads
 
 # The share of a period that the actor may take.
 ACTOR_BUDGET = 0.5
@@ -36,7 +35,6 @@ def _swap(controller: Controller, note: Message) -> Message:
 
 
 def main(plan: Plan) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
     rig, fast = plan.load_rig(), plan.options.fast
     budget_s = np.inf if fast else ACTOR_BUDGET * rig.period_s
     controller = Controller(rig, np.load(plan.table("feedforward")), plan.options.seed, budget_s)
@@ -79,4 +77,5 @@ def main(plan: Plan) -> None:
         elif kind == NOTE:
             send(socket, pack((REPLY, {"note": body["note"], **_swap(controller, body)})))
         else:
+            leave_realtime()
             return

@@ -17,12 +17,16 @@ class NoService(Refused):
     """Nothing runs in this home."""
 
 
+def _serving(home: Home) -> Message | None:
+    presence = read_presence(home) if is_running(home) else None
+    return presence if presence and not presence["ended"] else None
+
+
 class Operator:
     """Every method raises `Refused`, with the reason, unless the supervisor has carried out the request."""
 
     def __init__(self, home: Home) -> None:
-        presence = read_presence(home) if is_running(home) else None
-        if presence is None:
+        if (presence := _serving(home)) is None:
             raise NoService(f"No service is running in {home.folder}. Start one with `hil run`.")
         self.home, self.presence = home, presence
         self.sockets: str = presence["sockets"]
@@ -58,7 +62,7 @@ class Operator:
         try:
             reply: Message = call(op, timeout_s, **fields)
         except NoAnswer as silence:
-            if not (is_running(self.home) and read_presence(self.home) and Path(self.sockets).exists()):
+            if not (_serving(self.home) and Path(self.sockets).exists()):
                 raise NoService("The service has ended.") from None
             raise Refused(
                 f"{op}: {silence}. It may be starting; if the rig must stop, run `hil estop`."

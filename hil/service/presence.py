@@ -38,7 +38,8 @@ def is_running(home: Home) -> bool:
 
 
 def read_presence(home: Home) -> dict[str, Any] | None:
-    """`sockets`, `pids`, `rig`, `target`, `hardware` and `log`. It outlives a service that was killed."""
+    """`sockets`, `pids`, `rig`, `target`, `hardware` and `log`. It outlives a service that was killed,
+    and has `ended` once the supervisor has."""
     try:
         return dict(json.loads(home.service.read_bytes()))
     except (FileNotFoundError, ValueError):
@@ -49,3 +50,26 @@ def write_presence(home: Home, presence: dict[str, Any]) -> None:
     draft = home.service.with_suffix(".draft")
     draft.write_text(json.dumps({"format": FORMAT, **presence}))
     draft.replace(home.service)
+
+
+def note_idle_stop(home: Home) -> None:
+    home.create().idle_stop.write_text(repr(time.clock_gettime(time.CLOCK_BOOTTIME)))
+
+
+def stopped_since_launch(home: Home) -> bool:
+    """Whether `hil estop` has run since this process began, and no `hil reset` since."""
+    try:
+        stopped_at = float(home.idle_stop.read_text())
+    except (OSError, ValueError):
+        return False
+    return (
+        int(own_stat()[19]) / os.sysconf("SC_CLK_TCK")
+        <= stopped_at
+        <= time.clock_gettime(time.CLOCK_BOOTTIME)
+    )
+
+
+def own_stat() -> list[bytes]:
+    """This process's /proc/self/stat, from its third field on."""
+    with open("/proc/self/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()

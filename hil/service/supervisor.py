@@ -25,7 +25,7 @@ from safety.core.codes import Cause, State
 from safety.core.records import as_floats, field_view
 from safety.links import LoopLink, RecorderLink
 from safety.messages import CONTROL_BYTES_MAX, STOP_BYTES_MAX, Message, address
-from safety.realtime import SUPERVISOR_PRIORITY, become_realtime, tick_threads
+from safety.realtime import SUPERVISOR_PRIORITY, become_realtime, leave_realtime, tick_threads
 from safety.requests import Handler, Refusal, Request, RequestSocket
 from safety.supervisor import Schedule, Supervisor
 
@@ -96,10 +96,9 @@ class Assembly:
             )
         ]
         schedule = Schedule(
-            rig.period_s, options.fast, options.simulated, options.duration_s, reference.duration_s
+            rig.period_s, options.fast, options.simulated, options.duration_s, rig.limits.hold_s
         )
         self.supervisor = Supervisor(schedule, self.ticks, controls, self.loop, self.recorder, *sockets)
-        self.supervisor.open_ended = lambda: self.adjustments.manual
         if options.tick_limit is not None:
             self.supervisor.tick_limit = options.tick_limit
         self.granted: Message | None = None
@@ -154,6 +153,7 @@ class Assembly:
             # Torque off is not standstill: a rig can coast for minutes.
             "standstill": bool((fresh & (abs(drives[Feedback.SPEED]) <= at["standstill"])).all()),
             "disabled": not controls.wire.live,
+            "unconfirmed": controls.unconfirmed,
             **{
                 key: at[key]
                 for key in ("time_s", "trace_s", "reference", "output", "authority", "interventions")
@@ -198,6 +198,7 @@ class Assembly:
                 priority = 0 if options.fast else SUPERVISOR_PRIORITY
                 self.granted = asdict(become_realtime(self.plan.core, priority, tick_threads()))
                 self.supervisor.run()
+                leave_realtime()
         wire, status = self.controls.wire, self.status()
         problem = self.refusal or self.supervisor.interruption
         if wire.live and not options.simulated:

@@ -85,6 +85,7 @@ class RigTicks:
         self._judge_answer(True)
         self._finish(self._truth, self._batch, 0, 0.0, 0.0, 0)
         w.base[:] = untouched
+        self._trace_end_s, self._trace_s = float(table[-1, 0]), as_floats(w, "tick", "sensed", "trace_s").data
         self._timing = {name: field_view(w, f"timing.{name}")[0] for name in ("counts", "longest")}
         self.between: list[Callable[[], None]] = [self._simulator.advance] if self._simulator else []
 
@@ -105,6 +106,9 @@ class RigTicks:
         for task in self.between:
             task()
         return state
+
+    def trace_left_s(self) -> float:
+        return self._trace_end_s - self._trace_s[0]
 
     def flush(self) -> None:
         if self._filled:

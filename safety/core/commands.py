@@ -121,7 +121,8 @@ def decide(g: Record, x: Record, answer: Record, result: Record, answered: bool)
             follow_loop(g, x, answer, result)
         for drive in range(len(g.torque_max)):
             g.brake_from_torque[drive] = sent.torque[drive]
-            g.brake_from_speed[drive] = abs(x.drives.speed[drive])
+            # The smoothed speed lags, so it may be the larger while the rig slows down.
+            g.brake_from_speed[drive] = max(abs(x.drives.speed[drive]), abs(x.smooth_speed[drive]))
             g.regeneration[drive] = 0.0
     publish(g, result)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 
@@ -25,7 +26,7 @@ from hil.simulator import Simulation
 from policies.policy import Policy
 from safety.client import Client
 from safety.core.codes import State
-from safety.messages import STOP_BYTES_MAX, VERSION, address
+from safety.messages import STOP_BYTES_MAX, VALID_S, VERSION, address
 from tests.support.emulated import wait_for
 from tests.support.networks import constant_policy
 from tests.support.service import PATIENT, Running, brisk_trace, hil, hil_json, is_alive
@@ -239,11 +240,11 @@ class Script:
     def __init__(self, steps):
         self.steps = list(steps.items())
 
-    def run(self, tmp_path, policy, duration_s, **options):
+    def run(self, tmp_path, policy, duration_s, trace=None, **options):
         rig = load_rig()
         options = RunOptions(fast=True, duration_s=duration_s, tick_limit=self.steps[0][0], **options)
         with Service(
-            Home(), rig, rig.reference(str(brisk_trace(tmp_path))), options, Selection(policy)
+            Home(), rig, rig.reference(str(trace or brisk_trace(tmp_path))), options, Selection(policy)
         ) as service:
             summary = service.wait([self])
         return summary, open_run(summary["log"])
@@ -343,3 +344,51 @@ def test_s2_the_stop_command_imports_no_framework_and_says_what_it_is_not():
     assert os.spawnl(os.P_WAIT, sys.executable, sys.executable, "-c", code) == 0
     assert "wired emergency stop" in " ".join(hil("estop", "--help").stdout.split())
     assert "Nothing to stop" in hil("estop", "--no-such-option").stdout
+
+
+def test_an_order_from_before_a_stop_is_not_carried_out_after_it(running, home):
+    status = running.status()
+    with Client(running.operator.sockets) as orders, running.operator.stops() as stops:
+        stops.ask("estop", 30)
+        for op in ("reset", "arm"):
+            # Refused for its age or for the stop, whichever the machine's load makes it.
+            assert not orders.ask(op, 30, run=status["run"], expires=status["clock"] + VALID_S, flying=True)[
+                "ok"
+            ]
+    assert (running.status()["state"], (home / "latch.json").exists()) == ("stopped", True)
+
+
+def test_an_emergency_stop_between_launch_and_start_keeps_the_run_from_arming(home):
+    code = "from hil.cli.app import main; print(flush=True); input(); main()"
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", code, "run", "--fast"], text=True, **pipes) as launched:
+        launched.stdout.readline()
+        hil("estop")
+        assert "A stop is latched" in launched.communicate("\n")[1]
+    assert not (home / "runs").exists()
+    hil("reset")
+    hil("estop")  # with nothing launched, it holds up no later run
+    assert hil_json("run", "--fast", "--duration", 1)["state"] == "disarmed"
+
+
+def test_a_trip_is_latched_on_disk_while_it_still_brakes(tmp_path, home):
+    slow = ("--set", "limits.stop.brake_on=['loop_lost']", "--set", "model.braking_m_s2=0.001")
+    with Running("--cycle", brisk_trace(tmp_path), *PATIENT, *slow) as service:
+        service.under_torque()
+        service.signal("loop", signal.SIGKILL)
+        service.until(lambda status: status["state"] == "stopping")
+        assert (home / "latch.json").exists()
+
+
+def test_the_trace_waits_for_the_lead_in_and_for_a_set_point_and_the_run_for_the_trace(tmp_path):
+    (tmp_path / "moving.csv").write_text("time_s,speed_m_s\n0,2\n10,4\n")
+    steps = {
+        200: lambda service: hil("set", "setpoint.speed_m_s=1"),
+        1000: lambda service: hil("set", "--revert"),
+    }
+    summary, run = Script(steps).run(tmp_path, None, None, trace=tmp_path / "moving.csv")
+    reference, trace_s = run["reference_speed_m_s"], run["trace_s"]
+    assert (trace_s[:100].max(), reference[102], reference[999]) == pytest.approx((0, 2, 1), abs=0.01)
+    assert (trace_s[-1], reference.max()) == pytest.approx((9.98, 4), abs=0.01)
+    assert np.abs(np.diff(reference)).max() < 0.025  # a tick of the lead-in and one of the trace
+    assert summary["ticks"] > 1400

@@ -267,6 +267,15 @@ def test_s6_braking_that_speeds_the_rig_up_is_cut(sign):
     assert core.is_off
 
 
+@pytest.mark.parametrize(("now", "smooth"), [(10, 200), (200, 10), (-10, -200), (-200, -10)])
+def test_a_stop_while_the_speed_is_changing_fast_is_no_runaway(now, smooth):
+    core = Core()
+    core.drives.speed = now
+    core.arm(flying=True).x.smooth_speed = smooth
+    machine.stop(core.tick().g)
+    assert core.tick(12).state == State.STOPPING
+
+
 def test_s6_a_braking_law_that_gives_no_number_is_cut():
     core = braking(torque=(nan, 0))
     assert (core.tick().stops(), core.is_off) == ([(Cause.BRAKING_FAILED, OFF, NO_INDEX, 0, 0)], True)
