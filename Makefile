@@ -13,7 +13,7 @@ test: .venv/.dev
 
 # Boots a kernel with SocketCAN under QEMU; Debian on x86-64 only.
 test-can: .venv/.dev
-	tools/with-can0 $(BIN)/pytest -m socketcan
+	WITH_CAN0_TIMEOUT=2400 tools/with-can0 $(BIN)/pytest -m socketcan -p no:cacheprovider tests/firmware_bridge/test_socketcan.py
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

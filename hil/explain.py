@@ -19,9 +19,11 @@ def explain(error: BaseException) -> tuple[str, int] | None:
     """The message and exit status for a failure that is not a bug of ours."""
     if isinstance(error, HilError):
         return str(error), error.exit_status
-    # That module is loaded only with a user's own rig, whose mistakes it can point to.
-    if (rehearsal := sys.modules.get("hil.rigs.rehearsal")) and (text := rehearsal.describe(error)):
-        return text, 2
+    if any(name.startswith("hil_rig_") for name in sys.modules):  # a user's own rig is loaded
+        from hil.rigs.rehearsal import describe
+
+        if text := describe(error):
+            return text, 2
     if isinstance(error, BridgeError | PolicyError):
         return str(error), 2 if isinstance(error, SetupError | BadPolicyFile) else 1
     if isinstance(error, ModuleNotFoundError):

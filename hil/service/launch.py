@@ -273,10 +273,14 @@ class Service:
 
     def _watch(self, companions: Sequence[Companion]) -> None:
         supervisor, started, state = self._processes["supervisor"], False, None
+        loop_lives = True
         assert supervisor.stdout
         while not select([supervisor.stdout], [], [], POLL_S if started else 0.01)[0]:
-            if not started and self._processes["loop"].poll() is not None and not self._interrupted_at:
-                raise self._failure("loop")
+            if loop_lives and self._processes["loop"].poll() and not self.interrupted:
+                if not started:
+                    raise self._failure("loop")
+                loop_lives = False
+                self.notify(f"{self._failure('loop')} The rig stops, and cannot be armed again in this run.")
             if self._interrupted_at and time.monotonic() > self._interrupted_at + EXIT_PATIENCE_S:
                 supervisor.kill()
             if self._processes["recorder"].poll() is not None:
@@ -330,7 +334,7 @@ class Service:
         how = (
             f"was killed by {signal.Signals(-status).name}" if status < 0 else f"failed with status {status}"
         )
-        return Refused(f"The {role} {how}. The drives are disabled.")
+        return Refused(f"The {role} {how}.")
 
     def _close_input(self, role: str) -> None:
         for pipe in (self._processes[role].stdin, self._processes[role].stdout):
