@@ -15,6 +15,7 @@ from firmware_bridge.links.target import open_link
 from firmware_bridge.registry import resolve, wire_for
 
 LONGEST_SLEEP_S = 0.005  # how late a time-out can be noticed
+IDLE_SLEEP_S = 0.02
 BLIND_SLEEP_S = 0.0005  # on a link that cannot be waited for
 
 FrameFault = Literal["dropped", "repeated", "swapped", "corrupted"]
@@ -137,13 +138,15 @@ class Emulator:
     def run(self, duration_s: float = math.inf, observer: Callable[[float], None] | None = None) -> None:
         """Until `stop`. The observer gets `time.monotonic()` after every step, so after every command."""
         descriptor = self._link.fileno()
-        waited_for, longest_s = ([], BLIND_SLEEP_S) if descriptor is None else ([descriptor], LONGEST_SLEEP_S)
+        waited_for = [] if descriptor is None else [descriptor]
         end = time.monotonic() + duration_s
         while self._running and (now := time.monotonic()) < end:
             self.device.step(now)
             if observer:
                 observer(now)
-            select.select(waited_for, [], [], min(max(self.device.next_due - time.monotonic(), 0), longest_s))
+            longest_s = LONGEST_SLEEP_S if observer or self.device.applied.any() else IDLE_SLEEP_S
+            sleep_s = min(self.device.next_due - time.monotonic(), longest_s if waited_for else BLIND_SLEEP_S)
+            select.select(waited_for, [], [], max(sleep_s, 0))
 
     def stop(self) -> None:
         """Safe in a signal handler, an observer or another thread."""

@@ -24,6 +24,7 @@ ENABLED, FAULT, AGE = int(Feedback.ENABLED), int(Feedback.FAULT), int(Feedback.A
 FAILED_TICKS_TO_TRIP = 3
 ANSWER_PATIENCE_S = 0.5
 LOOK_S = 0.0002
+LOOK_SHARE = 0.05  # a long wait is looked at less often, and still timed to within this share
 EMULATOR_BEACON = EXTENDED | 0x1FFF_FF00
 BEACON_PREFIX = b"emu:"
 
@@ -204,8 +205,8 @@ class WireDrives(Drives):
             self.read(self.clock.now())
             self.transmit(request)
             asked = self.clock.now()
-            while self.clock.now() - asked < patience_s:
-                self.clock.sleep(LOOK_S)
+            while (waited_s := self.clock.now() - asked) < patience_s:
+                self.clock.sleep(max(LOOK_S, LOOK_SHARE * waited_s))
                 frames = self.link.receive()
                 answered = self.clock.now()
                 self._absorb(frames, answered)

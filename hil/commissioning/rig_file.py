@@ -105,7 +105,7 @@ def rig_file(rig_name: str, protocol_name: str, name: str) -> str:
                 lines.append(f"# {notes['']}")
         elif key == "format":
             line += f'\nname = "{safe_name}"'
-        elif key == "name" and notes is NOTES[""]:
+        elif key in ("name", "bundled_policy") and notes is NOTES[""]:
             continue
         elif key == "cycle":
             line = f"# {line}".ljust(COMMENT_COLUMN) + "  # real drives follow only a trace that you name"

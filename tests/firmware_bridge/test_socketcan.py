@@ -14,7 +14,9 @@ from firmware_bridge.drives import LinkError
 from firmware_bridge.links.link import EXTENDED, REMOTE
 from firmware_bridge.links.socketcan import BUS_OFF, SocketCanLink
 from firmware_bridge.native.messages import Messages
-from tests.support.emulated import PATIENT_RIG, hil, started, status_when, wait_for
+from firmware_bridge.registry import open_drives
+from tests.support.bench import demands_for
+from tests.support.emulated import PATIENT_RIG, drive_at, emulated, hil, started, status_when, wait_for
 
 pytestmark = [pytest.mark.socketcan, pytest.mark.timeout(3000)]
 PATIENCE_S = 1200
@@ -85,6 +87,18 @@ def test_c7_a_down_interface_is_named_and_works_again_when_up(link):
     assert link.send([(1, b"")])
 
 
+def test_the_driver_runs_over_can0_and_take_wire_stops_what_it_left_armed():
+    with emulated("can0", names=("motor",)) as emulator:
+        with closing(open_drives("can0", {}, ("motor",), Path())) as drives:
+            assert [f for f in drives.preflight(demands_for(("motor",), rate_hz=1.0)) if not f.passed] == []
+            wires.record_armed(drives.stop_recipe(), "")
+            drive_at(drives, 5.0)
+        assert emulator.device.applied.any()
+        wires.take_wire(wires.armed_wires()[0], patience_s=10)
+        assert not emulator.device.applied.any()
+        assert wires.armed_wires() == []
+
+
 def test_hil_run_drives_hil_emulate_and_estop_and_link_down_each_stop_it(tmp_path):
     (trace := tmp_path / "ramp.csv").write_text("time_s,speed_kmh\n0,0\n60,100\n3000,100\n")
     options = ["--target", "can0", *PATIENT_RIG, "--set", "plant.fidelity=averaged", "--set", "rate_hz=2"]
@@ -97,7 +111,7 @@ def test_hil_run_drives_hil_emulate_and_estop_and_link_down_each_stop_it(tmp_pat
         return status["state"] == "running" and status["torque"][0] > 0.5 and status["speed"][0] > 1
 
     # The emulator could fill the virtual machine's one slow core, and hold up the others' start.
-    with started("emulate", *options, preexec_fn=lambda: os.nice(15)) as emulator:
+    with started("emulate", *options, preexec_fn=lambda: os.nice(3)) as emulator:
         assert emulator.stdout.readline() == "can0\n"
         with started("run", *options, *gentle, "--arm", "--policy", "none", "--json") as run:
             status_when(driving, PATIENCE_S, run)

@@ -36,6 +36,7 @@ def test_init_writes_a_rig_that_loads_and_refuses_real_drives(tmp_path, protocol
     init.command(path, protocol, example)
     rig, bundled = load_rig(str(path)), load_rig(example)
     assert rig.config.link == {**link_for(bundled, protocol), **rig.config.link, "protocol": protocol}
+    assert rig.bundled_policy is None
     assert rig.config.link["emulator_only"] is True
     assert (rig.limits, rig.gains, rig.config.cycle) == (bundled.limits, bundled.gains, None)
 
