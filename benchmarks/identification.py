@@ -28,7 +28,7 @@ def main(folder: Path) -> None:
     )
     for name, inertia in INERTIA.items():
         rig, worst, exact, intervals, misses = load_rig(name), 0.0, 0, 0, []
-        for seed in range(PLANTS):
+        for seed in range(100, 100 + PLANTS):
             changes = random_changes(rig, np.random.default_rng(seed))
             result = identify(rig, logged_run(folder / f"{name}-{seed}", rig, seed=seed, changes=changes))
             truth = truth_of(rig, changes)

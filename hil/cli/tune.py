@@ -62,6 +62,8 @@ def command(
         {f"gains.{key}": new[key] for key in new},
         {f"gains.{key}": f"was {old[key]}" for key in new},
     )
+    if new and loaded.config.bundled_policy:
+        values["bundled_policy"], notes["bundled_policy"] = "", "it was trained for the old gains"
     write_rig_file(path, loaded, settings or [], ["Written by `hil tune`.", margin], values, notes)
 
     unit = loaded.kind.outputs[0].unit

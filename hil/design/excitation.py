@@ -13,6 +13,7 @@ from hil.service.launch import Service
 from hil.service.plan import RunOptions
 
 CROSSINGS = 10
+CANDIDATES = 8
 # Long enough for a quick rig to meet several of whatever varies from move to move, such as its parts.
 DURATION_MIN_S = 60.0
 # The dither's size as a share of its level's scale, at the full envelope. The supervisor's bound also applies.
@@ -20,17 +21,27 @@ DITHER_SHARE = 0.1
 DITHER_TICKS = (3, 12)
 
 
+def _is_jointed(rig: Rig) -> bool:
+    return all(drive.position_rad for drive in rig.limits.drives.values())
+
+
+def _liveliest_moves(rig: Rig, seed: int, duration_s: float) -> Reference:
+    """A short random trace may hardly move, so take the one of several that goes furthest and changes most."""
+    traces = (rig.training_reference(CANDIDATES * seed + index, duration_s) for index in range(CANDIDATES))
+    return max(traces, key=lambda each: np.abs(np.diff(each.values, axis=0)).sum() * np.ptp(each.values))
+
+
 def excitation_reference(rig: Rig, share: float, duration_s: float | None, seed: int) -> Reference:
     """The rig's own training moves, at `share` of their speed."""
     duration_s = duration_s or max(CROSSINGS * crossing_time_s(rig), DURATION_MIN_S)
-    if all(drive.position_rad for drive in rig.limits.drives.values()):
+    if _is_jointed(rig):
         # Joints keep to the path, which is known to be clear and to reach its stations, and take longer.
-        full = rig.training_reference(seed, duration_s * share)
+        full = _liveliest_moves(rig, seed, duration_s * share)
         value, rate, acceleration = np.hsplit(full.table[:, 1:], 3)
         return Reference.smooth(
             "excitation", full.time_s / share, value, share * rate, share**2 * acceleration
         )
-    full = rig.training_reference(seed, duration_s)
+    full = _liveliest_moves(rig, seed, duration_s)
     value, rate, acceleration = np.hsplit(full.table[:, 1:], 3)
     smaller = value[0] + share * (value - value[0])
     return Reference.smooth("excitation", full.time_s, smaller, share * rate, share * acceleration)
@@ -44,9 +55,10 @@ def dither(rig: Rig, reference: Reference, share: float, seed: int) -> Array:
     lengths = generator.integers(*DITHER_TICKS, ticks // DITHER_TICKS[0] + 1)
     signs = np.repeat(generator.choice([-1.0, 1.0], (len(lengths), len(sizes))), lengths, axis=0)[: ticks + 1]
     # Only in motion: a rig that is to stand still does so, and a gripper can act.
-    time_s = np.arange(ticks + 1) * rig.period_s
+    time_s = np.arange(ticks + 1, dtype=np.float64) * rig.period_s
     rows = np.searchsorted(reference.time_s, time_s, side="right") - 1
-    moving = reference.rates[rows].any(axis=1)
+    motion = reference.rates if _is_jointed(rig) else np.hstack([reference.rates, reference.values])
+    moving = np.asarray(motion[rows].any(axis=1), float)
     return np.column_stack([time_s, signs * sizes * moving[:, None]])
 
 

@@ -21,6 +21,7 @@ RESOLUTION = 1e-4
 MODEL_ALLOWANCE = 0.01
 # The Cauchy loss levels off beyond this many typical errors.
 OUTLIER = 3.0
+DECISIVE = 100.0
 
 
 @dataclass(frozen=True)
@@ -115,11 +116,13 @@ class Fit:
             losses |= {delay: self._losses(self.errors(delay=delay)) for delay in sorted(untried)}
             self.delay = min(losses, key=lambda delay: losses[delay].sum())
             excess = {delay: loss - losses[self.delay] for delay, loss in losses.items()}
-            self.delays = sorted(
-                delay
-                for delay, more in excess.items()
-                if more.mean() <= self.factor * more.std(ddof=1) / np.sqrt(len(more))
-            )
+            self.delays = sorted(delay for delay, more in excess.items() if not self._is_worse(more))
+
+    def _is_worse(self, excess: Array) -> bool:
+        """On average; or by far in the few blocks that have anything to say, with next to none disagreeing."""
+        for_it, against = -excess[excess < 0].sum(), excess[excess > 0].sum()
+        spread = self.factor * excess.std(ddof=1) / np.sqrt(len(excess))
+        return bool(excess.mean() > spread or against > DECISIVE * (1.0 + for_it))
 
     def _linearise(self, errors: Array) -> None:
         step = 2e-3
@@ -156,7 +159,7 @@ class Fit:
             pushed = gradient[free] + curvature[np.ix_(free, ~free)] @ step[~free]
             step[free] = -np.linalg.solve(curvature[np.ix_(free, free)], pushed)
             if not (beyond := step < least).any():
-                return step
+                return np.asarray(step)
             step[beyond], free = least[beyond], free & ~beyond
 
     def _descend(self, errors: Array) -> None:
@@ -191,14 +194,22 @@ class Fit:
         allowance = MODEL_ALLOWANCE * np.abs(self.given + self.shift * self.doubt)
         return self.doubt * (self.factor * np.sqrt(np.diag(covariance)) + method) + allowance, covariance
 
+    def _speed_of(self, channel: int) -> int:
+        """The first channel of the same drive."""
+        labels = [column.label for column in self.predictor.log.channels]
+        return labels.index(labels[channel])
+
     def noise(self, channel: int) -> tuple[float, float, float]:
         """A motion sensor's standard deviation, and its interval.
 
         White noise enters two successive one-tick errors with opposite signs, which no error of the model does.
         """
         errors = self.errors(share=1.0)[:, channel]
-        products = -errors[1:] * errors[:-1]
-        variances = np.array([part.mean() for part in np.split(products, self.starts[1:])])
+        # Near rest, friction damps the first of the two.
+        speed = np.abs(self.predictor.log.values[self.rows[1:], self._speed_of(channel)])
+        products = (-errors[1:] * errors[:-1])[speed >= min(0.1 * speed.max(), np.quantile(speed, 0.75))]
+        variances = np.array([part.mean() for part in np.array_split(products, len(self.starts))])
         half = self.factor * variances.std(ddof=1) / np.sqrt(len(variances))
+        half += 2.0 * MODEL_ALLOWANCE * abs(variances.mean())
         middle, low, high = np.sqrt(np.maximum(variances.mean() + np.array([0.0, -half, half]), 0.0))
         return float(middle), float(low), float(high)

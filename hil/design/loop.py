@@ -50,8 +50,7 @@ class Loop:
         """From the residuals to the applied values: frequencies by level outputs by level outputs."""
         n, z = self.level_outputs, np.exp(1j * omega * self.period_s)
         states = np.linalg.solve(z[:, None, None] * np.eye(len(self.a)) - self.a, self.b[None, :, :n])
-        response: Complex = self.c[:n] @ states + self.d[:n, :n] + np.eye(n)
-        return response
+        return np.asarray(self.c[:n] @ states + self.d[:n, :n] + np.eye(n), complex)
 
 
 def spectral_radius(a: Array) -> float:
@@ -75,8 +74,8 @@ def close_loop(rig: Rig, case: Case, controller: Jacobian) -> Loop:
 
     # A state that nothing excites or nothing heeds, such as an angle that counts up, is no part of the loop.
     coupled = step[:, :states] != 0
-    heeded = seen[: n + rig.shape.outputs, :states].any(axis=0)
-    kept = _reached(coupled, step[:, states:].any(axis=1)) & _reached(coupled.T, heeded)
+    heeded = np.asarray(seen[: n + rig.shape.outputs, :states].any(axis=0))
+    kept = _reached(coupled, np.asarray(step[:, states:].any(axis=1))) & _reached(coupled.T, heeded)
     index = np.flatnonzero(kept)
     step = step[index]
     return Loop(step[:, index], step[:, states:], seen[:, index], seen[:, states:], rig.period_s, n)

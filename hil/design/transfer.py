@@ -12,6 +12,7 @@ import numpy as np
 from firmware_bridge.drives import Array
 from hil.design.linearise import MEASURED
 from hil.design.loop import Complex, Loop, largest_gain, level_slices
+from hil.design.twin import Places
 from hil.rigs.kind import Signal
 from hil.rigs.rig import Rig
 
@@ -47,7 +48,7 @@ def scales(signals: tuple[Signal, ...]) -> Array:
 def respond(loop: Loop, omega: Array) -> Complex:
     """Frequencies by the loop's outputs by its inputs."""
     system = control.ss(loop.a, loop.b, loop.c, loop.d, loop.period_s)
-    return np.moveaxis(system(np.exp(1j * omega * loop.period_s), squeeze=False), -1, 0)
+    return np.asarray(system(np.exp(1j * omega * loop.period_s), squeeze=False), complex).transpose(2, 0, 1)
 
 
 def feedback_levels(rig: Rig, response: Complex) -> set[int]:
@@ -70,7 +71,7 @@ def margins(response: Complex, omega: Array, level: slice) -> Margins:
     return Margins(*map(float, np.min(found, axis=0)))
 
 
-def _variable(rig: Rig, commanded: tuple[Signal, ...]) -> tuple[Array, Array]:
+def _variable(rig: Rig, commanded: tuple[Signal, ...]) -> tuple[Places, Array]:
     """The rows and scales of the signal that an inner level makes follow `commanded`: the one with its unit."""
     outputs, first = rig.kind.outputs, rig.shape.level_outputs
     units, count = [signal.unit for signal in commanded], len(outputs)

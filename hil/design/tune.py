@@ -166,7 +166,9 @@ class _Tuner:
 
         def room(logarithms: Array) -> Array:
             self.set_feedback(logarithms)
-            return self.allowed / np.array(self.peaks([self.cases[index] for index in sorted(watched)])) - 1
+            return np.asarray(
+                self.allowed / np.array(self.peaks([self.cases[index] for index in sorted(watched)])) - 1
+            )
 
         for _ in range(ROUNDS_MAX):
             found = minimize(

@@ -48,7 +48,7 @@ def is_noise(key: str) -> bool:
 
 def crossing_time_s(rig: Rig) -> float:
     """How long the slowest output takes to cross its envelope: the rig's own unit of time."""
-    return max((each.range[1] - each.range[0]) / each.rate_per_s for each in rig.envelope)
+    return float(max((each.range[1] - each.range[0]) / each.rate_per_s for each in rig.envelope))
 
 
 def places(record: Record, *keys: str) -> Places:

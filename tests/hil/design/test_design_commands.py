@@ -45,7 +45,7 @@ def test_identify_tune_train_run_without_the_true_values(hil):
     result = hil(*run, "--rig", tuned["out"], "--policy", "policy.onnx")
     assert result["policy"] and result["state"] == "disarmed"
     assert np.abs(open_run(result["log"]).field("action")).max() > 0
-    # The given gains are at 0.3 m/s, and tuning without identifying reaches 0.0023.
+    # The given gains are at 0.3 m/s, and tuning without identifying reaches 0.0021.
     assert result["mae"] < 0.0018
 
 
