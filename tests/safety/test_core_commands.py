@@ -205,7 +205,7 @@ def test_repeated_fallbacks_keep_the_residual_off_until_an_operator_acts():
     assert (len(fall_back(core, 50).events()), core.g.locked_out) == (1, 1)
     assert (core.x.authority, core.x.feedforward_authority) == (0, 0)
     assert machine.reset(core.g)
-    assert (core.tick(8).x.authority, core.g.fallbacks, core.state) == (1, 0, State.RUNNING)
+    assert (core.g.fallbacks, core.tick(8).x.authority, core.state) == (0, 1, State.RUNNING)
 
 
 def test_fallbacks_are_forgotten_at_a_steady_rate():
@@ -293,9 +293,9 @@ def test_s6_braking_comes_on_only_as_fast_as_the_dc_link_has_room():
 
 
 def test_a_drive_that_does_not_feed_the_link_is_not_held_back():
-    core = braking(speed=(100, 0), torque=(0.0078125, 8), before=(0, 0))
+    core = braking(speed=(100, 0), torque=(0.0078125, -8), before=(0, 0))
     core.drives.dc_voltage = 800, 1600
-    assert list(core.tick(2).sent.torque) == [0.00390625, 4]
+    assert list(core.tick(2).sent.torque) == [0.00390625, -4]
 
 
 def test_drives_that_report_no_dc_voltage_brake_fully():

@@ -109,6 +109,12 @@ def test_an_oscillation_across_a_limit_trips_and_rare_spikes_do_not():
     assert (ticks_to_trip(1), ticks_to_trip(2), ticks_to_trip(9)) == (7, None, None)
 
 
+def test_an_excursion_is_noted_in_its_first_tick():
+    core = Core().arm()
+    core.drives.torque[0] = 121
+    assert core.tick().events() == [(Cause.TORQUE, NOTE, slot_of(0, Cause.TORQUE), 121, 120)]
+
+
 def test_persistence_starts_afresh_after_a_stop():
     core = Core().arm()
     core.drives.torque[0] = 121
