@@ -115,7 +115,7 @@ def main():
         times[name] = median(run[0] for run in runs)
         if name != "hil online":
             at_least = "at least " * any(run[-1] < TARGET for run in runs)
-            print(f"{name}: median {at_least}{times[name] / times['hil online']:.0f} times hil's CPU time")
+            print(f"{name}: median {at_least}{times[name] / times['hil online']:.1f} times hil's CPU time")
 
 
 if __name__ == "__main__":
