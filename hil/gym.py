@@ -14,8 +14,8 @@ from hil.reference import Reference
 from hil.reward import hold_reward, reward_weights, trip_reward
 from hil.rigs.rig import Rig, load_rig
 from hil.simulator import Simulation
-from hil.world import field_view
 from safety.core.codes import Cause
+from safety.core.records import field_view
 
 EPISODE_HOLDS = 400
 # Gymnasium wants finite bounds. These are this many times a signal's usual size, which no run reaches.

@@ -44,7 +44,8 @@ def hold_reward(
     It is the negative mean cost of a tick: about -1 at an error of `error_scale`, whatever the hold and rate.
     """
     summed = weights.error * error + weights.loss * loss_w + weights.roughness * roughness
-    return -summed / (ticks + (ticks == 0)) - weights.intervention * interventions
+    reward: Value = -summed / (ticks + (ticks == 0)) - weights.intervention * interventions
+    return reward
 
 
 def trip_reward(weights: Weights, holds_ahead: float) -> float:

@@ -16,7 +16,7 @@ from hil.reward import hold_reward, reward_weights
 from hil.rigs.rig import Rig
 from hil.simulator import Simulation
 from hil.training.twin.settings import TwinSettings
-from hil.world import field_view
+from safety.core.records import field_view
 
 SURVEYED_PER_LANE = 500
 

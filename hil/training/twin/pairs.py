@@ -64,7 +64,7 @@ class Pairs:
         lanes, (_, pairs, decisions, _) = self.lanes, residuals.shape
         rows = np.zeros((2, pairs, decisions, lanes.row_width))
         forfeited, valid = np.zeros((2, pairs, decisions - 1), bool), np.zeros((pairs, decisions - 1), bool)
-        chosen = [lanes.all[index] for index in self._generator.integers(len(lanes.all), size=pairs)]
+        chosen = [lanes.all[index] for index in self._generator.integers(len(lanes.all), size=int(pairs))]
         for pair, lane in enumerate(chosen):
             shortest, lost = decisions, False
             for side in range(2):
@@ -86,7 +86,8 @@ class Pairs:
         """One for each pair. Those that hardly matter get fewer, but never none."""
         chance = np.cumsum(self._contrast + CHANCE_FLOOR * self._contrast.max() + 1e-30)
         pairs = self._settings.pairs
-        return np.searchsorted(chance, chance[-1] * (np.arange(pairs) + self._generator.random()) / pairs)
+        drawn = chance[-1] * (np.arange(pairs) + self._generator.random()) / pairs
+        return np.asarray(np.searchsorted(chance, drawn), np.intp)
 
     def _adapt(self, probed: NDArray[np.intp], contrasts: Array, cost: float) -> None:
         self.cost += COST_STEP * (cost - self.cost)
