@@ -19,7 +19,7 @@ class Client:
     """Talks to the supervisor whose sockets are in `folder`. Requests carry an id, so a retry acts only once."""
 
     def __init__(self, folder: object, channel: str = "control") -> None:
-        self._socket = zmq.Context.instance().socket(zmq.DEALER)
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         self._socket.setsockopt(zmq.LINGER, 0)
         self._socket.setsockopt(zmq.RECONNECT_IVL, 10)
         self._socket.connect(address(folder, channel))

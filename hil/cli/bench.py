@@ -51,7 +51,7 @@ def command(
         )
         lines.append(f"{rate_hz:8g} {times} {shares}  {'holds' if rows[-1]['holds'] else 'does NOT hold'}")
 
-    highest = max((row["rate_hz"] for row in rows if row["holds"]), default=None)
+    highest = max((hz for hz, row in zip(rigs, rows, strict=True) if row["holds"]), default=None)
     phases_hz = min(rigs, key=lambda rate_hz: abs(rate_hz - PHASES_AT_HZ))
     phases = measure_service(rigs[phases_hz], duration, timed_phases=True)["phases_us"]
     lines += [

@@ -78,7 +78,8 @@ class Feed:
                 "ranges": operator.presence["live"],
             }
 
-        with zmq.Context.instance().socket(zmq.SUB) as live:
+        live: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.SUB)
+        with live:
             live.setsockopt(zmq.LINGER, 0)
             live.setsockopt(zmq.SUBSCRIBE, b"")
             live.connect(address(operator.sockets, "live"))

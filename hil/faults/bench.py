@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from hil.commissioning.bench import emulator_for
 from hil.errors import Refused
 from hil.faults import sabotage
 from hil.home import Home
+from hil.plant import SimulatedPlant
 from hil.reference import Reference
 from hil.rigs.rig import Rig
 from hil.service.operator import Operator
@@ -91,7 +92,7 @@ class Bench:
         (folder / "policy.onnx").write_bytes(steady_policy(rig, flux_command).data)
         np.save(folder / "reference.npy", busy_reference(rig).table)
 
-        self._plant: Any = self.emulator.plant
+        self._plant = cast(SimulatedPlant, self.emulator.plant)
         self._at_rest = self._plant.bench.base.copy()
         self._tasks: list[Callable[[], None]] = []
         self._console: subprocess.Popen[bytes] | None = None

@@ -122,7 +122,8 @@ def inject(bench: Bench, fault: Fault, generator: random.Random) -> Injection:
 
 def schedule(names: Sequence[str], count: int, seed: int) -> list[str]:
     """Every kind equally often, in random order."""
-    generator, order = random.Random(seed), []
+    generator = random.Random(seed)
+    order: list[str] = []
     while len(order) < count:
         order += generator.sample(names, len(names))
     return order[:count]

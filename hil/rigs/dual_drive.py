@@ -97,7 +97,7 @@ def best_flux(p: Record, n: int, torque: float, speed: float) -> float:
     k = p.fixed
     k1 = k.rs[n] * k.per_lm[n] ** 2 + k.iron_loss[n] * speed * speed
     k4 = (k.rs[n] + k.rotor_loss[n]) / k.torque_factor[n] ** 2
-    return min(max(sqrt(abs(torque) * sqrt(k4 / k1)), p.model.flux_min_vs), flux_ceiling(k, n, speed))  # type: ignore[no-any-return]
+    return min(max(sqrt(abs(torque) * sqrt(k4 / k1)), p.model.flux_min_vs), flux_ceiling(k, n, speed))
 
 
 def best_split(p: Record, torque: float, speed: float) -> int:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hil import compile as compiler
 from hil.config import (
@@ -174,7 +175,7 @@ class Rig:
     @cached_property
     def gain_values(self) -> dict[str, float]:
         """Flat, in the order of `p.gains`. The items of a list are `name.0`, `name.1` and so on."""
-        values = {}
+        values: dict[str, float] = {}
         for key, gain in flatten(self.gains.model_dump(exclude_none=True)):
             listed = isinstance(gain, list | tuple)
             values |= (
@@ -208,7 +209,7 @@ class Rig:
             relative=tuple((level.bound or residual.bound) == "relative" for level in self.level_settings),
         )
 
-    def per_output(self, per_level: Sequence[float]) -> Any:
+    def per_output(self, per_level: ArrayLike) -> Any:
         """Repeat one value per level for each of that level's outputs."""
         return np.repeat(np.asarray(per_level, float), np.diff(self.level_starts))
 

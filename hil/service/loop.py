@@ -44,7 +44,7 @@ def main(plan: Plan) -> None:
         weights = prepare(Policy.load(plan.admission["file"]))
         controller.swap(weights, not plan.admission["share"], plan.admission["exploring"])
 
-    socket = zmq.Context.instance().socket(zmq.PAIR)
+    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PAIR)
     socket.setsockopt(zmq.LINGER, 0)
     socket.setsockopt(zmq.RECONNECT_IVL, 5)
     silence_s = 2 * rig.limits.hold_s
