@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from select import select
 from typing import Protocol
@@ -20,21 +20,19 @@ import numpy as np
 
 from firmware_bridge import wires
 from firmware_bridge.drives import Array
-from hil import __version__
 from hil.audit import audit
 from hil.errors import BadInput, Refused
 from hil.home import Home
 from hil.lifecycle.selection import Selection
 from hil.reference import Reference
 from hil.rigs.rig import Rig
-from hil.service.admission import admission, unfit
-from hil.service.columns import columns
+from hil.service.admission import unfit
 from hil.service.drives import capabilities_of
 from hil.service.live import live_ranges
-from hil.service.plan import Plan, RunOptions, adapted
-from hil.service.presence import own_stat, read_presence, stopped_since_launch, take_lock, write_presence
+from hil.service.plan import RunOptions, adapted
+from hil.service.preparation import write_plan
+from hil.service.presence import read_presence, stopped_since_launch, take_lock, write_presence
 from hil.service.review import review_drives, review_options, review_reference
-from hil.world import no_feedforward
 from safety.client import Client, NoAnswer
 from safety.latch import read_latch, sync_latch, write_latch
 from safety.messages import Message
@@ -57,15 +55,6 @@ class Companion(Protocol):
         """After the log is complete."""
 
 
-def _choose_core(options: RunOptions) -> int:
-    allowed = os.sched_getaffinity(0)
-    if options.core is not None and options.core not in allowed:
-        raise BadInput(f"--core {options.core}: this process may use only {sorted(allowed)}.")
-    # Lock-step runs spread out, and a real-time run keeps away from core 0, which takes most interrupts.
-    current = int(own_stat()[36])
-    return options.core if options.core is not None else current if options.fast else max(allowed)
-
-
 class Service:
     """`with Service(...) as service: summary = service.wait()`. Leaving the block stops whatever still runs."""
 
@@ -85,7 +74,16 @@ class Service:
         review_options(options)
         self.home, self.rig, self.reference, self.options = home, adapted(rig, options), reference, options
         self.selection, self.notify = selection or Selection(None), notify
-        self._exported, self._feedforward, self._about = rig.export(), feedforward, about or {}
+        self._write_plan = partial(
+            write_plan,
+            home,
+            given=rig,
+            reference=reference,
+            options=options,
+            selection=self.selection,
+            feedforward=feedforward,
+            about=about or {},
+        )
         self._live = live_ranges(self.rig)
         capabilities = capabilities_of(self.rig, options)
         if (policy := self.selection.policy) and (problem := unfit(self.rig, policy, capabilities)):
@@ -158,65 +156,6 @@ class Service:
             log=self.plan.log,
         )
 
-    def _write_plan(self, sockets: str) -> Plan:
-        rig, options, selection, started = self.rig, self.options, self.selection, datetime.now(UTC)
-        run = f"{started:%Y%m%d-%H%M%S}-{started.microsecond // 1000:03}"
-        policy = selection.policy
-        terms = admission(rig, policy, selection.share, selection.speed_share, sockets)
-        graphs = {graph.id: graph for graph in [*([policy] if policy else []), *selection.preload]}
-        header = {
-            "columns": columns(rig),
-            "config": rig.config.model_dump(mode="json"),
-            "rig": rig.config.name,
-            "path": self._exported["path"],
-            "levels": [
-                {"label": signal.name, "relative": bool(relative), "span": signal.scale}
-                for signal, relative in zip(
-                    rig.level_outputs, rig.per_output(rig.bounds.relative), strict=True
-                )
-            ],
-            "fingerprint": rig.fingerprint,
-            "period_s": rig.period_s,
-            "policy": policy
-            and {
-                "id": policy.id,
-                "sha256": policy.sha256,
-                "share": selection.share,
-                "speed_share": selection.speed_share,
-                "exploring": policy.exploring,
-            },
-            "version": __version__,
-            "target": options.target,
-            "fast": options.fast,
-            "evidence": "simulated" if options.simulated else "physical",
-            "trace": self.reference.name,
-            "trace_digest": self.reference.digest,
-            "trace_s": self.reference.duration_s,
-            "seed": options.seed,
-            "started": started.isoformat(),
-            **self._about,
-        }
-        preload = [admission(rig, graph, 0.0, 0.0, sockets)["file"] for graph in graphs.values()]
-        log = str(self.home.runs / run)
-        plan = Plan(
-            options,
-            run,
-            self._exported,
-            str(self.home.folder),
-            sockets,
-            log,
-            _choose_core(options),
-            header,
-            terms,
-            preload,
-        )
-        np.save(plan.table("reference"), self.reference.table)
-        np.save(
-            plan.table("feedforward"), no_feedforward(rig) if self._feedforward is None else self._feedforward
-        )
-        plan.write()
-        return plan
-
     def _spawn(self, role: str, **how: object) -> None:
         threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
         # -P: a folder named like one of our packages in the working directory must not replace it.
@@ -234,7 +173,7 @@ class Service:
             {
                 "sockets": self.plan.sockets,
                 "pids": self.pids,
-                "rig": self._exported,
+                "rig": self.plan.rig,
                 "live": self._live,
                 **about,
             },
