@@ -34,6 +34,7 @@ from policies.store import Store
 
 FAULTS = ("cut", "node", "recorder")
 SETTINGS = ("residual.hold_s=0.1", "plant.fidelity=averaged")
+TICKS_APART = 400
 REPLAY = 1_000_000
 RECIPE = f'extends = "online"\n[learner]\nupdates_per_transition = 0.2\nreplay = {REPLAY}\n'
 
@@ -114,11 +115,16 @@ class Campaign:
         while not condition():
             if time.monotonic() > deadline or self.node.poll() is not None or self.run.poll() is not None:
                 raise RuntimeError((self._folder / "output.txt").read_text()[-3000:])
-            time.sleep(0.01)
+            time.sleep(0.05)
 
     def wait_for_transitions(self) -> None:
-        carried = self.cable.carried
-        self.wait_until(lambda: self.cable.carried > carried + 100_000 and self.home.service.exists())
+        """Until the paced run has moved on, with traffic on the cable, so that no fault hits an idle link."""
+        self.wait_until(lambda: any(path.stat().st_size > 20_000 for path in self.home.runs.glob("*/*.mcap")))
+        log = open_run(min(self.home.runs.iterdir()))
+        tick, carried = log.last_tick or 0, self.cable.carried
+        self.wait_until(
+            lambda: (log.last_tick or 0) >= tick + TICKS_APART and self.cable.carried > carried + 100_000
+        )
 
     def inflict(self, fault: str, moments: random.Random) -> None:
         if fault == "cut":

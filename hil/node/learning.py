@@ -53,6 +53,7 @@ class Learning:
         self.about = {"learn": {"address": self._address.endpoint, "token": os.urandom(8).hex()}}
         self._lead = max(LEAD_DECISIONS * rig.hold_ticks, round(LEAD_MIN_S / rig.period_s))
         self._tick_limit: int | None = None
+        self._paused_at: float | None = None
         self._thread: threading.Thread | None = None
         self._problem: str | None = None
         self._heard_at = self._progress_at = self._candidate_at = time.monotonic()
@@ -75,6 +76,10 @@ class Learning:
         )
 
     def poll(self, service: "Service", status: Message) -> None:
+        if self._tick_limit and status.get("tick", 0) >= self._tick_limit - 1:
+            self._paused_at = self._paused_at or time.monotonic()
+        else:
+            self._paused_at = None
         if self._thread is None:
             self._thread = threading.Thread(target=self._work, args=[service.plan.log], daemon=True)
             self._thread.start()
@@ -173,8 +178,16 @@ class Learning:
         if not over:
             arrivals.take(receipt.policy, self._fast)
             if delivery.caught_up and not receipt.behind:
-                self._pace(delivery.feed.next_tick + self._lead)
+                self._pace(self._learned_up_to(delivery) + self._lead)
         return learned and finish
+
+    def _learned_up_to(self, delivery: Delivery) -> int:
+        """Ticks that died with a recorder never reach the log, so a paused run waits only so long for them."""
+        waited = self._paused_at is not None and time.monotonic() > self._paused_at + PATIENCE_S
+        limit = self._tick_limit or 0
+        return (
+            limit if waited else max(delivery.feed.next_tick, limit - self._lead if limit < _UNPACED else 0)
+        )
 
     def _exchange(self, offer: Offer, timeout_s: float) -> Receipt | None:
         receipt: Receipt | None = None
@@ -200,4 +213,4 @@ class Learning:
         if self._fast and tick != self._tick_limit and not self._over.is_set():
             with suppress(HilError), Operator(self._home) as operator:
                 operator.order("pace", 5.0, tick=tick)
-                self._tick_limit = tick
+                self._tick_limit, self._paused_at = tick, None

@@ -15,7 +15,7 @@ _SETUP = "Run `hil keys invite NAME` on the trainer, then `hil keys accept NAME.
 _HANDSHAKE_FAILURES: dict[int, str] = {
     zmq.EVENT_HANDSHAKE_FAILED_AUTH: "this rig's key is not on the trainer's list",
     zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL: "only one side uses keys, or they are for another trainer",
-    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "the handshake broke off, as it does when the keys do not match",
+    zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL: "the handshake broke off; if that persists, the keys do not match",
 }
 _FAILURES = sum(_HANDSHAKE_FAILURES)
 

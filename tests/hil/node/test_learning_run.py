@@ -75,7 +75,7 @@ def test_bad_models_are_refused_and_a_rollback_is_not_undone(capsys):
 
 def test_no_recorded_transition_is_lost_or_repeated_across_cuts_and_kills(tmp_path):
     result = campaign(tmp_path, faults=3)
-    assert result["recorded"] > 100
+    assert result["recorded"] > 150
     assert (result["lost"], result["duplicated"]) == (0, 0)
 
 
