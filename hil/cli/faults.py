@@ -48,8 +48,18 @@ def command(
     from hil.lifecycle.selection import find_policy
     from hil.rigs.rig import load_rig
 
+    interrupted: list[str] = []
+
     def progress(items: Any, text: str, total: int | None) -> list[Any]:
-        return list(track(items, text, total, console=Console(stderr=True), transient=True))
+        """Ctrl-C keeps what is done, and fails the command."""
+        done: list[Any] = []
+        try:
+            for item in track(items, text, total, console=Console(stderr=True), transient=True):
+                done.append(item)
+        except KeyboardInterrupt:
+            items.close()
+            interrupted.append(text)
+        return done
 
     home, loaded = Home(), load_rig(rig, settings or ())
     known = catalogue(loaded)
@@ -78,16 +88,18 @@ def command(
         }
         lines += [table.as_text(table.rows(done)), ""]
         lines.append(
-            f"{len(done)} injections of {len(set(order))} kinds: {wrong} wrong, {late} late. Saved in {path}"
+            f"{len(done)} injections of {len(table.rows(done))} kinds: {wrong} wrong, {late} late. Saved in {path}"
         )
-    if hostile:
+    if hostile and not interrupted:
         verdicts = progress(hostile_policies(loaded, hostile, seed), "Hostile policies", hostile)
+        if not verdicts:
+            raise typer.Abort
         worst, passed = max(verdicts, key=lambda v: v.closest), sum(v.passed_limit for v in verdicts)
         failures += passed
-        result["hostile"] = {"policies": hostile, "passed_a_limit": passed, "worst": asdict(worst)}
+        result["hostile"] = {"policies": len(verdicts), "passed_a_limit": passed, "worst": asdict(worst)}
         nearest = f"{worst.signal} at {worst.closest:.1%} of its limit ({worst.kind})"
-        lines.append(f"{hostile} hostile policies: {passed} passed a limit. The closest was {nearest}.")
-    if healthy_hours:
+        lines.append(f"{len(verdicts)} hostile policies: {passed} passed a limit. The closest was {nearest}.")
+    if healthy_hours and not interrupted:
         policy, _ = find_policy(home, loaded, None)
         spells = progress(
             healthy_running(loaded, policy, healthy_hours, cycle or (), seed), "Healthy running", None
@@ -99,6 +111,8 @@ def command(
         failures += len(stops)
         result["healthy"] = {"hours": hours, "false_stops": stops}
         lines += [f"{hours:.1f} simulated hours at 2 % noise: {len(stops)} false stops.", *stops]
+    lines += ["Interrupted, so this is no pass."] * len(interrupted)
+    failures += len(interrupted)
     o.emit(as_json, result | {"passed": not failures}, "\n".join(lines))
     if failures:
         raise typer.Exit(1)

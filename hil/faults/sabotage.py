@@ -5,6 +5,7 @@ Run as a program, this is such a service's `hil run`.
 """
 
 import json
+import os
 import signal
 import sys
 import time
@@ -96,7 +97,10 @@ def main(target: str) -> None:
     given = home.folder.parent
     rig = Rig.restore(json.loads((given / "rig.json").read_bytes()))
     reference = Reference("fault campaign", np.load(given / "reference.npy"))
-    options = RunOptions(target, duration_s=1e9, adapt="hil.faults.sabotage:install")
+    cores = sorted(os.sched_getaffinity(0))  # benches that share a core take time from each other's ticks
+    options = RunOptions(
+        target, duration_s=1e9, core=cores[os.getppid() % len(cores)], adapt="hil.faults.sabotage:install"
+    )
     with Service(home, rig, reference, options, Selection(Policy.load(given / "policy.onnx"))) as service:
         service.wait([StatusLine()])
 
