@@ -56,7 +56,8 @@ def until_off(bench, act):
         time.sleep(0.01)
     off_since = bench.off_since
     bench.wait_for_commands()
-    time.sleep(0.3)
+    if act is take_over:
+        bench.end_service()
     return off_since - began
 
 

@@ -18,7 +18,7 @@ def peer(name, privilege):
     return lambda seconds: json.loads(subprocess.check_output([*command, str(seconds), privilege]))
 
 
-def main(rounds=5, seconds=4):
+def main(rounds=5, seconds=3):
     rig = at_rate(load_rig(), RATE_HZ)
     cases = {"floor": lambda s: measure_floor(RATE_HZ, s), "hil": lambda s: measure_service(rig, s)}
     cases |= {

@@ -17,6 +17,8 @@ from safety.requests import RequestSocket
 # In lock-step, only this much silence shows that a process is dead.
 LOCK_STEP_PATIENCE_S = 10.0
 CONFIRMATION_S = 1.0
+# About how long a status request takes with cold caches.
+ORDER_S = 400e-6
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 _STDIN = 0
 
@@ -72,7 +74,7 @@ class Supervisor:
         for number in STOP_SIGNALS:
             signal.signal(number, lambda number, frame: None)  # its number arrives on the pipe
         # Standard input is a pipe from `hil run`, and ends when that process does.
-        self._watched = [stops.descriptor, orders.descriptor, self._wakeup, _STDIN]
+        self._watched = [stops.descriptor, self._wakeup, _STDIN]
 
     def interrupt(self, reason: str) -> None:
         """Torque off now, and end the run once the drives confirm."""
@@ -80,11 +82,14 @@ class Supervisor:
             self.interruption = reason
             self._controls.torque_off(reason)
 
-    def _serve(self, timeout_s: float, orders: bool = True) -> bool:
-        """Sleep until something asks for attention, and give it. False once the run is interrupted."""
-        stops = self._stops
-        eager = stops.may_have_more or (orders and self._orders.may_have_more)
-        watched = self._watched if orders else [stops.descriptor, *self._watched[2:]]
+    def _serve(self, timeout_s: float, orders_until: float = inf) -> bool:
+        """Sleep until something asks for attention, and give it. False once the run is interrupted.
+
+        An order that comes after `orders_until` is left waiting. A stop never is.
+        """
+        stops, orders = self._stops, self._orders
+        eager = stops.may_have_more or (orders.may_have_more and monotonic() < orders_until)
+        watched = self._watched if orders.may_have_more else [*self._watched, orders.descriptor]
         ready = select(watched, (), (), 0.0 if eager else timeout_s)[0]
         if ready or eager:
             if stops.may_have_more or stops.descriptor in ready:
@@ -95,12 +100,13 @@ class Supervisor:
             if _STDIN in ready:
                 self._watched.remove(_STDIN)
                 self.interrupt("`hil run` has gone")
-            if orders and (self._orders.may_have_more or self._orders.descriptor in ready):
-                self._orders.serve()
+            orders.may_have_more |= orders.descriptor in ready
+            if orders.may_have_more and monotonic() < orders_until:
+                orders.serve()
         return not self.interruption
 
     def _serve_stops(self) -> bool:
-        return self._serve(0.0, orders=False)
+        return self._serve(0.0, -inf)
 
     def wait_for_loop(self) -> bool:
         """It may be compiling, so there is no time-out: `hil run` sees if it dies."""
@@ -126,9 +132,10 @@ class Supervisor:
         while True:
             deadline = origin + slot * period
             wake = deadline - spin
-            serve(max(0.0, wake - monotonic()))
+            # An order that was left waiting goes first, now that the slack is at its longest.
+            serve(max(0.0, wake - monotonic()), inf if self._orders.may_have_more else wake - ORDER_S)
             while (left := wake - monotonic()) > 0.0:
-                serve(left)
+                serve(left, wake - ORDER_S)
             if controls.blocked:
                 # The drives were disabled while an order had the wire, so that time does not count.
                 controls.blocked = False
