@@ -1,10 +1,10 @@
 """Beside every run: gathers evidence from its log, and rolls back a policy that does harm."""
 
 import time
-from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hil.errors import HilError
 from hil.lifecycle.evidence import Tally
@@ -18,13 +18,11 @@ from hil.lifecycle.selection import (
     stage_notice,
     stage_of,
 )
-from hil.recording import open_run
-from hil.recording.run import Run
+from hil.lifecycle.timeline import Terms, Timeline
 from hil.service.operator import NoService
 from hil.world import familiar_range
 from policies.errors import PolicyError
 from policies.store import Evidence, Stage, Store
-from safety.core.records import tick_dtype
 from safety.messages import Message
 
 if TYPE_CHECKING:
@@ -34,74 +32,52 @@ SAVE_EVERY_S = 10.0
 _STAGES = {share: stage for stage, (share, _) in AUTHORITY.items()}
 
 
-class _Terms(NamedTuple):
-    """What was in control. A policy that explores, or a run that was adjusted, gives no evidence."""
-
-    policy: str | None
-    share: float
-    plant: str
-    counts: bool
-
-
 class Steward:
     """A companion of `Service`. Whatever fails in it is reported once, and control goes on."""
 
     def __init__(self) -> None:
-        self._run: Run | None = None
-        self._timeline: list[tuple[int, _Terms]] = []
-        self._next_tick = 0
-        self._terms: _Terms | None = None
+        self._timeline: Timeline | None = None
+        self._terms: Terms | None = None
         self._tally: Tally | None = None
         self._saved_at = time.monotonic()
-        self._seen: tuple[object, ...] = ()
-        self._standing: tuple[str | None, str | None] = None, None
-        self._news_tick = 0  # the log's events are read again until the log has got this far
         self._locked_out = False
         self._plant = PHYSICAL
-        self._condemned: set[str] = set()
+        self._condemned: Tally | None = None
         self._reported: set[str] = set()
 
     def poll(self, service: "Service", status: Message) -> None:
         self._service = service
-        try:
+        with self._reporting():
             self._follow_plant(status)
-            seen = (self._standing_of(status["policy"]), status["share"], status["values"], status["state"])
-            if seen != self._seen:
-                self._seen, self._news_tick = seen, status["tick"]
-            self._read_log(self._next_tick <= self._news_tick + 1)
+        with self._reporting():
+            self._read_log()
             self._judge(status, live=True)
             if time.monotonic() > self._saved_at + SAVE_EVERY_S:
                 self._save()
-        except NoService:
-            pass  # `close` finishes the job
-        except (HilError, PolicyError, OSError) as error:
-            self._report(error)
 
     def close(self, service: "Service", summary: Message | None) -> None:
         self._service = service
-        try:
-            self._read_log(True)
+        with self._reporting():
+            self._read_log()
             if self._tally:
                 self._tally.finish()
             self._judge(summary or {}, live=False)
             self._save()
-        except (HilError, PolicyError, OSError) as error:
-            self._report(error)
 
     @property
     def _store(self) -> Store:
         return open_store(self._service.home, self._service.rig)
 
-    def _standing_of(self, policy: str | None) -> str | None:
-        """Policies that explore count as one, or days of swaps would each have the events read again."""
-        if policy != self._standing[0]:
-            self._standing = policy, "exploring" if policy and self._store.get(policy).exploring else policy
-        return self._standing[1]
-
-    def _report(self, error: Exception) -> None:
-        if str(error) not in self._reported:
-            self._reported.add(str(error))
-            self._service.notify(f"Evidence and automatic rollback: {error}")
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except NoService:
+            pass  # `close` finishes the job
+        except (HilError, PolicyError, OSError) as error:
+            if str(error) not in self._reported:
+                self._reported.add(str(error))
+                self._service.notify(f"Evidence and automatic rollback: {error}")
 
     def _follow_plant(self, status: Message) -> None:
         """Gives the policy the stage that it has earned on the drives that are there now."""
@@ -119,38 +95,25 @@ class Steward:
                         service.notify(f"The drives are emulated. {stage_notice(policy.id, stage)}")
             self._plant = live.plant
 
-    def _read_log(self, events: bool) -> None:
-        if self._run is None:
-            with suppress(HilError):  # the recorder has not written yet
-                self._run = open_run(self._service.plan.log)
-        if self._run is None:
-            return
-        # Ticks first: whatever they are, the events that apply to them are then in the log too.
-        last = self._run.last_tick
-        if last is None or last < self._next_tick:
-            return
-        if events or not self._timeline:
-            self._timeline = _timeline(self._run)
-        starts = [tick for tick, _ in self._timeline]
-        for block in self._run.blocks(None, self._next_tick):
-            block = block[block[:, 0] <= last]
-            ticks = np.ascontiguousarray(block).view(tick_dtype(self._service.rig.shape)).reshape(-1)
-            for part, (_, terms) in zip(
-                np.split(ticks, block[:, 0].searchsorted(starts[1:])), self._timeline, strict=True
-            ):
-                if len(part) and (tally := self._tally_for(terms)):
-                    tally.add(part)
-        self._next_tick = last + 1
+    def _read_log(self) -> None:
+        plan = self._service.plan
+        self._timeline = self._timeline or Timeline(Path(plan.log), plan.header, self._service.rig)
+        for terms, ticks in self._timeline.new_ticks():
+            if terms != self._terms:
+                self._change_to(terms)
+            if self._tally:
+                self._tally.add(ticks)
 
-    def _tally_for(self, terms: _Terms) -> Tally | None:
-        if terms != self._terms:
+    def _change_to(self, terms: Terms) -> None:
+        """A store that cannot be written must not end the watch for harm."""
+        with self._reporting():
             self._save()
-            self._terms, self._tally = terms, None
-            if terms.counts and terms.share in _STAGES:
+        self._terms, self._tally = terms, None
+        if terms.counts and terms.share in _STAGES:
+            with self._reporting():
                 self._tally = self._new_tally(terms)
-        return self._tally
 
-    def _new_tally(self, terms: _Terms) -> Tally:
+    def _new_tally(self, terms: Terms) -> Tally:
         service, store, header = self._service, self._store, self._service.plan.header
         feedforward = header.get("feedforward")
         about = Evidence(
@@ -181,17 +144,17 @@ class Steward:
         tally, service = self._tally, self._service
         if not (tally and (policy := tally.about.policy)) or policy != status.get("policy", policy):
             # A lock-out that began under another policy is not the next one's doing.
-            self._locked_out = bool(self._timeline) and bool(status.get("locked_out"))
+            self._locked_out = self._terms is not None and bool(status.get("locked_out"))
             return
         harm, locked_out = tally.harm, bool(status.get("locked_out"))
         if locked_out and not self._locked_out and not _troubled(tally.base, service):
             harm = harm or "it kept losing its authority"
-        if harm and tally.about.stage is not Stage.SHADOW and policy not in self._condemned:
+        if harm and tally.about.stage is not Stage.SHADOW and tally is not self._condemned:
             if live:
                 with seat(service.home) as running:
                     if running is None or running.status["policy"] != policy:
                         return
-                    self._condemned.add(policy)
+                    self._condemned = tally
                     result = roll_back(service.home, service.rig, running, harm=harm)
             else:
                 result = roll_back(service.home, service.rig, None, harm=harm, leaving=policy)
@@ -206,25 +169,3 @@ def _troubled(base: Evidence | None, service: "Service") -> bool:
     """Whether this trace locks the residual out even under base-only control."""
     interventions = sum(stretch[2] for stretch in base.stretches if stretch) if base else 0
     return interventions > service.rig.limits.authority.fallbacks_max
-
-
-def _timeline(run: Run) -> list[tuple[int, _Terms]]:
-    """From which tick on which terms held."""
-    first = run.header["policy"] or {}
-    exploring, adjusted = bool(first.get("exploring")), bool(run.header.get("listen_only"))
-    terms = _Terms(first.get("id"), first.get("share", 0.0), run.header["evidence"], not exploring)
-    timeline = [(0, terms)]
-    for event in run.iter_events():
-        if event["kind"] == "policy":
-            exploring = bool(event["exploring"])
-            terms = terms._replace(policy=event["policy"], share=event["share"])
-        elif event["kind"] == "evidence":
-            terms = terms._replace(plant=event["evidence"])
-        elif event["kind"] == "change" or event.get("flying"):
-            adjusted = True
-        else:
-            continue
-        terms = terms._replace(counts=not (exploring or adjusted))
-        if terms.counts or timeline[-1][1].counts:
-            timeline.append((event["tick"], terms))
-    return timeline

@@ -11,12 +11,16 @@ from firmware_bridge.drives import Array
 from hil.errors import BadInput
 from hil.node.messages import BATCH_MAX_BYTES
 from hil.recording import open_run
+from hil.recording.tail import Tail
 from hil.reward import reward_weights
 from hil.rigs.rig import Rig
 from hil.service.columns import columns
 from hil.training.transitions import TransitionMaker, rig_transition_dtype
 from policies.learning.task import Transitions
 from policies.policy import Signature
+
+# Of what has been sent but not saved. A node that goes back further gets it from the log again.
+HELD_MAX_BYTES = 16 * BATCH_MAX_BYTES
 
 
 def describe(rig: Rig) -> str:
@@ -47,8 +51,8 @@ class Feed:
     """Holds in memory only what the node has not saved yet. `over` says that the log will not grow."""
 
     def __init__(self, log: str | Path, like: Rig, over: bool | None = None) -> None:
-        self.run = open_run(log)
-        header = self.run.header
+        run = open_run(log)
+        self.path, self._width, header = run.path, len(run.columns), run.header
         # A kind can be a Python file, and a log from elsewhere must not choose which one is run.
         if header.get("config", {}).get("kind") != like.config.kind:
             raise BadInput(
@@ -59,11 +63,12 @@ class Feed:
             raise BadInput(f"{log} was recorded by a version of hil with other columns.")
         self.rig = describe(self._rig)
         self.id = hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]
-        self.over = self.run.summary is not None if over is None else over
+        self.over = run.summary is not None if over is None else over
         self._rewind()
 
     def _rewind(self) -> None:
         self._maker = TransitionMaker(self._rig)
+        self._tail = Tail(self.path, self._width)
         self._blocks: Iterator[Array] = iter(())
         self._held: Transitions = np.zeros(0, self._maker.dtype)
         self._first_held = self.next_tick = 0
@@ -78,6 +83,7 @@ class Feed:
         if first < self._first_held:
             self._rewind()
         size = max(1, BATCH_MAX_BYTES // self._maker.dtype.itemsize)
+        keep_from = max(keep_from, first - HELD_MAX_BYTES // self._maker.dtype.itemsize)
         more = True
         while more:
             dropped = min(max(min(keep_from, first) - self._first_held, 0), len(self._held))
@@ -90,10 +96,10 @@ class Feed:
             return False
         over = self.over  # before looking, or the last ticks could be missed
         if (block := next(self._blocks, None)) is None:
-            self._blocks = self.run.blocks(None, self.next_tick)
+            self._blocks = self._tail.blocks()
             block = next(self._blocks, None)
         if block is None:
-            block, self.complete = np.zeros((0, len(self.run.columns))), over
+            block, self.complete = np.zeros((0, self._width)), over
         else:
             self.next_tick = int(block[-1, 0]) + 1
         if len(made := self._maker.feed(block, ends=self.complete)):

@@ -143,7 +143,7 @@ class Learning:
         except LinkDown:
             return False
         if receipt.refusal:
-            self._notify(f"Run {delivery.feed.run.name} stays in the outbox: {receipt.refusal}.")
+            self._notify(f"Run {delivery.feed.path.name} stays in the outbox: {receipt.refusal}.")
             return True
         self._progress_at = time.monotonic()
         delivery.take(receipt)

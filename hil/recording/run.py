@@ -12,9 +12,7 @@ import numpy as np
 from hil.errors import BadInput
 from hil.home import Home
 from hil.recording.messages import Floats, Json, TickCodec, decode_events
-from hil.recording.segment import Chunk, Segment
-
-_BLOCK_BYTES = 8_000_000
+from hil.recording.segment import Chunk, Segment, grouped, segment_files
 
 
 class Column(NamedTuple):
@@ -109,7 +107,7 @@ class Run:
 
         To follow a growing log, call this again with `from_tick` one past the last tick that you got.
         """
-        indices, groups = self._indices(names), _grouped(self._chunks_from(from_tick))
+        indices, groups = self._indices(names), grouped(self._chunks_from(from_tick))
         if threads == 1:
             yield from filter(len, (self._decode(group, indices, from_tick) for group in groups))
             return
@@ -173,12 +171,8 @@ class Run:
         ]
 
     def _refresh(self) -> None:
-        try:
-            files = self.path.glob("*.mcap") if self.path.is_dir() else [self.path]
-            for path in sorted(files, key=lambda path: (len(path.name), path.name)):
-                self._segments.setdefault(path, Segment(path)).scan(self._ticks, self._events)
-        except OSError as error:
-            raise BadInput(f"{error.filename or self.path} cannot be read: {error.strerror}.") from None
+        for path in segment_files(self.path):
+            self._segments.setdefault(path, Segment(path)).scan(self._ticks, self._events)
 
     def _indices(self, names: Sequence[str] | None) -> list[int]:
         columns = self.columns if names is None else self.select(names)
@@ -216,12 +210,3 @@ class Run:
             values[:, count : count + len(rows)] = rows.T[indices]
             count += len(rows)
         return values[:, :count].T
-
-
-def _grouped(chunks: list[Chunk]) -> Iterator[list[Chunk]]:
-    start = size = 0
-    for end, chunk in enumerate(chunks, 1):
-        size += chunk.unpacked_length
-        if size >= _BLOCK_BYTES or end == len(chunks):
-            yield chunks[start:end]
-            start, size = end, 0

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from hil.errors import BadInput
 from hil.recording.messages import EVENTS, FORMAT_VERSION, METADATA_NAME, RECORD_HEAD, TICKS, Json
 
 RECORD_MAX_BYTES = 64_000_000
+_BLOCK_BYTES = 8_000_000
 _CHUNK_HEAD = struct.Struct("<BQQQQII4sQ")
 _INDEX_HEAD = struct.Struct("<BQHI")
 
@@ -40,6 +42,25 @@ class Chunk(NamedTuple):
             raise ValueError(str(error)) from None
 
 
+def grouped(chunks: list[Chunk]) -> Iterator[list[Chunk]]:
+    """A few megabytes at a time."""
+    start = size = 0
+    for end, chunk in enumerate(chunks, 1):
+        size += chunk.unpacked_length
+        if size >= _BLOCK_BYTES or end == len(chunks):
+            yield chunks[start:end]
+            start, size = end, 0
+
+
+def segment_order(path: Path) -> tuple[int, str]:
+    return len(path.name), path.name
+
+
+def segment_files(run: Path) -> list[Path]:
+    """Those of a run folder, oldest first, or the one file that is given."""
+    return sorted(run.glob("*.mcap"), key=segment_order) if run.is_dir() else [run]
+
+
 class Segment:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -51,8 +72,13 @@ class Segment:
 
     def scan(self, ticks: list[Chunk], events: list[Chunk]) -> None:
         """Appends the chunks that have been completed since the last call."""
-        if self.finished:
-            return
+        try:
+            if not self.finished:
+                self._scan({TICKS: ticks, EVENTS: events})
+        except OSError as error:
+            raise BadInput(f"{self.path} cannot be read: {error.strerror}.") from None
+
+    def _scan(self, chunks: dict[int, list[Chunk]]) -> None:
         with self.path.open("rb", buffering=0) as file:
             fd = file.fileno()
             size = os.fstat(fd).st_size
@@ -60,9 +86,7 @@ class Segment:
                 raise BadInput(
                     f"{self.path} is not an MCAP file. Give a run folder or one of its .mcap files."
                 )
-            while not self.finished and (
-                length := self._read_record(fd, size, {TICKS: ticks, EVENTS: events})
-            ):
+            while not self.finished and (length := self._read_record(fd, size, chunks)):
                 self._offset += length
             ends_properly = size > 16 and os.pread(fd, 8, size - 8) == MCAP0_MAGIC
             if ends_properly and not self.finished:

@@ -59,7 +59,8 @@ class SegmentWriter:
                 id=EVENTS, topic="events", message_encoding="json", metadata={}, schema_id=EVENTS
             ),
         ]
-        self._chunks: list[records.ChunkIndex] = []
+        self._chunk_index, self._chunk_count = bytearray(), 0
+        self._time_span: tuple[int, ...] = ()
         self._counts: Counter[int] = Counter()
 
         opening = MCAP0_MAGIC + _packed([records.Header(profile="", library=f"hil {__version__}")])
@@ -131,19 +132,20 @@ class SegmentWriter:
         start = self.size
         self._append(chunk + index)
         self._counts[channel] += len(times)
-        self._chunks.append(
-            records.ChunkIndex(
-                chunk_length=len(chunk),
-                chunk_start_offset=start,
-                compression="zstd",
-                compressed_size=len(compressed),
-                message_start_time=first,
-                message_end_time=last,
-                message_index_length=len(index),
-                message_index_offsets={channel: start + len(chunk)},
-                uncompressed_size=len(data),
-            )
+        entry = records.ChunkIndex(
+            chunk_length=len(chunk),
+            chunk_start_offset=start,
+            compression="zstd",
+            compressed_size=len(compressed),
+            message_start_time=first,
+            message_end_time=last,
+            message_index_length=len(index),
+            message_index_offsets={channel: start + len(chunk)},
+            uncompressed_size=len(data),
         )
+        self._chunk_index += _packed([entry])
+        self._chunk_count += 1
+        self._time_span = min((first, *self._time_span)), max((last, *self._time_span))
 
     def _append(self, data: bytes) -> None:
         written = 0
@@ -161,19 +163,18 @@ class SegmentWriter:
             attachment_count=0,
             channel_count=len(self._channels),
             channel_message_counts=dict(self._counts),
-            chunk_count=len(self._chunks),
+            chunk_count=self._chunk_count,
             message_count=self._counts.total(),
-            message_start_time=min((chunk.message_start_time for chunk in self._chunks), default=0),
-            message_end_time=max((chunk.message_end_time for chunk in self._chunks), default=0),
+            message_start_time=min(self._time_span, default=0),
+            message_end_time=max(self._time_span, default=0),
             metadata_count=1,
             schema_count=len(self._schemas),
         )
         data_end = _packed([records.DataEnd(data_section_crc=0)])
         start = self.size + len(data_end)
         summary, offsets = b"", []
-        groups: list[Sequence[records.McapRecord]]
-        groups = [self._schemas, self._channels, [statistics], self._chunks, [self._metadata]]
-        for group in filter(None, map(_packed, groups)):
+        groups = _packed(self._schemas), _packed(self._channels), _packed([statistics])
+        for group in filter(None, (*groups, bytes(self._chunk_index), _packed([self._metadata]))):
             offsets.append(
                 records.SummaryOffset(
                     group_opcode=group[0], group_start=start + len(summary), group_length=len(group)

@@ -58,14 +58,20 @@ def test_shadow_promotion_harm_and_rollback_in_one_run(capsys):
         yield lambda status: (status["policy"], status["share"]) == (BAD.id, 1)
         yield from advance_to(3250)
         yield lambda status: (status["policy"], status["share"]) == (GOOD.id, 0.5)
-        yield from advance_to(3400)
+        yield from advance_to(3300)
+        for _ in range(3):
+            invoke(capsys, "policy", "promote", BAD.id, "--override", "the drill again")
+        yield lambda status: (status["policy"], status["share"]) == (BAD.id, 1)
+        yield from advance_to(5350)
+        yield lambda status: (status["policy"], status["share"]) == (GOOD.id, 0.5)
+        yield from advance_to(5400)
         replies.update(invoke(capsys, "rollback", "--json")[1])
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("hil.lifecycle.steward.SAVE_EVERY_S", 0)
-        summary, said = run(script(), 70)
+        summary, said = run(script(), 110)
 
-    assert any(f"{BAD.id} was rolled back to policy {GOOD.id}" in text for text in said)
+    assert sum(f"{BAD.id} was rolled back to policy {GOOD.id}" in text for text in said) == 2
     assert list(store.rolled_back()) == [BAD.id, GOOD.id]
     assert replies["policy"] == summary["policy"] == store.active().id == bundled
     log = open_run(summary["log"])

@@ -89,6 +89,14 @@ def test_each_transition_is_learned_once_whatever_fails(logs, tmp_path_factory, 
     assert not outbox.earlier(None, print)
 
 
+def test_a_node_that_never_saves_costs_the_rig_no_memory(logs, monkeypatch):
+    monkeypatch.setattr(feed_module, "HELD_MAX_BYTES", 0)
+    feed = Feed(logs[0], RIG)
+    everything = feed.batch(0, 0).copy()
+    assert len(feed.batch(100, 0)) == len(feed._held) == 30
+    assert feed.batch(0, 0).tobytes() == everything.tobytes()
+
+
 def test_a_resumed_node_ends_with_the_policy_of_one_that_never_stopped(logs, tmp_path):
     policies = []
     for stops in (False, True):
