@@ -113,6 +113,10 @@ class Drives(ABC):
     def clear_faults(self, now: float) -> None:  # noqa: B027
         """Ask the drives to clear their faults, which enables nothing."""
 
+    def all_disabled(self) -> bool:
+        """Whether the newest feedback confirms a stop. Some drives have states that neither obey nor are off."""
+        return not self.feedback[Feedback.ENABLED].any()
+
     def stop_recipe(self) -> dict[str, Any] | None:
         """JSON-able: the wire, its disable frames and how to confirm them. None where there is no wire."""
         return None

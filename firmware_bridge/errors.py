@@ -13,5 +13,9 @@ class Congested(LinkError):
     """The far end takes no more data."""
 
 
+class NoAnswer(LinkError):
+    """The wire works, but a drive does not reply."""
+
+
 class SetupError(BridgeError):
     """The configuration cannot work with this drive."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from firmware_bridge.clock import Clock
 from firmware_bridge.drives import NEVER_HEARD_S, Array, Capabilities, Demands, Drives, Feedback, Finding
-from firmware_bridge.errors import Congested, LinkError
+from firmware_bridge.errors import Congested, LinkError, NoAnswer
 from firmware_bridge.links.link import EXTENDED, Frame, Link, Traffic
 from firmware_bridge.links.target import Wire
 from firmware_bridge.preflight import Ratings, check_drives
@@ -58,6 +58,9 @@ class WireDrives(Drives):
         self.reported = [[0.0] * len(Feedback) for _ in range(count)]  # [drive][Feedback row]
         self.torque_field_nm = [math.inf] * count  # the most that each command frame can hold
         self.flux_field_vs = math.inf
+        self.feedback_fields: list[dict[Feedback, float]] = [
+            {} for _ in range(count)
+        ]  # likewise, where narrow
         self.lapse_s = [ANSWER_PATIENCE_S] * count  # pre-flight sets this to each drive's time-out
         self.phases = [OFF] * count
         self.counts = link.counts
@@ -215,7 +218,7 @@ class WireDrives(Drives):
                         if request:
                             self.round_trips_s.append(answered - asked)
                         return data
-        raise LinkError("no answer")
+        raise NoAnswer("no answer")
 
     def _absorb(self, frames: list[Frame], now: float) -> None:
         # After a long pause nothing tells how long these frames have waited, so assume the worst.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from firmware_bridge.drives import NEVER_HEARD_S, Command, Demands, Feedback, Finding
-from firmware_bridge.errors import BridgeError, Congested, LinkError
+from firmware_bridge.errors import BridgeError, Congested, LinkError, NoAnswer
 
 if TYPE_CHECKING:
     from firmware_bridge.host import WireDrives
@@ -48,11 +48,12 @@ def check_drives(drives: "WireDrives", demands: Demands) -> list[Finding]:
     for drive, name in enumerate(drives.names):
         try:
             answers[drive] = drives.inspect(drive, demands)
-        except BridgeError as error:
-            detail = (
-                f"no answer on {link.name}. {NO_ANSWER_ADVICE}." if str(error) == "no answer" else str(error)
+        except NoAnswer:
+            findings.append(
+                Finding(f"{name}: answers", False, f"no answer on {link.name}. {NO_ANSWER_ADVICE}.")
             )
-            findings.append(Finding(f"{name}: answers", False, detail))
+        except BridgeError as error:
+            findings.append(Finding(f"{name}: answers", False, str(error)))
     if len(answers) == len(drives.names):
         for drive, ratings in answers.items():
             drives.lapse_s[drive] = ratings.timeout_s or drives.lapse_s[drive]
@@ -82,9 +83,8 @@ def _await_feedback(drives: "WireDrives", answering: list[int], rate_hz: float) 
                 raise
         clock.sleep(period_s)
         drives.read(clock.now())
-        if (feedback[Feedback.AGE, answering] < period_s).all() and not feedback[
-            Feedback.ENABLED, answering
-        ].any():
+        ages, enabled = feedback[Feedback.AGE, answering], feedback[Feedback.ENABLED, answering]
+        if (ages < period_s).all() and not enabled.any():
             return
 
 
@@ -133,6 +133,10 @@ def _check_state(drives: "WireDrives", drive: int, demands: Demands) -> Iterator
     yield _verdict(
         "values", not wrong, found, "Check the supply, the sensors and their scaling, and the rig's limits"
     )
+    for row, (label, unit, _, high) in ranges.items():
+        if high >= (most := drives.feedback_fields[drive].get(row, math.inf)):
+            found = f"the rig trips at {high:g} {unit}, but the {label} signal ends at {most:g}, so it never would"
+            yield _verdict("feedback field", False, found, "Lower that limit")
 
 
 def _check_ratings(drives: "WireDrives", drive: int, ratings: Ratings, demands: Demands) -> Iterator[Finding]:

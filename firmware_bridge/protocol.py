@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
@@ -14,6 +14,12 @@ from firmware_bridge.links.link import Link
 if TYPE_CHECKING:
     from firmware_bridge.device import Device, Nameplate
     from firmware_bridge.host import WireDrives
+
+
+# Strict, so that `true` or "10" is never taken for a number.
+Positive = Annotated[float, Field(strict=True, gt=0)]
+Bitrate = Annotated[int, Field(strict=True, ge=10_000, le=1_000_000)]
+Baud = Annotated[int, Field(strict=True, ge=1200, le=100_000_000)]
 
 
 class Settings(BaseModel):
@@ -29,8 +35,8 @@ class DriveSettings(Settings):
 class LinkSettings(Settings):
     """The `[link]` table, without `protocol` and `drives`."""
 
-    bitrate: int = Field(500_000, strict=True, ge=10_000, le=1_000_000)
-    baud: int = Field(115_200, strict=True, ge=1200, le=100_000_000)
+    bitrate: Bitrate = 500_000
+    baud: Baud = 115_200
     emulator_only: StrictBool = False  # `hil init` sets it, until someone has checked the example's limits
 
 

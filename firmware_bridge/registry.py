@@ -1,6 +1,8 @@
 """The protocols by name, each imported only when a rig uses it."""
 
+import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -8,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from firmware_bridge.clock import Clock
 from firmware_bridge.errors import SetupError
 from firmware_bridge.links.target import NEW_PTY, Wire, open_link, parse_target
+from firmware_bridge.wires import lock_wire
 
 if TYPE_CHECKING:
     from firmware_bridge.drives import Capabilities
@@ -29,6 +32,10 @@ PROTOCOLS = {
 S = TypeVar("S", bound="Settings")
 
 
+def protocol_name(link: dict[str, Any]) -> object:
+    return link.get("protocol", DEFAULT_PROTOCOL)
+
+
 def load_protocol(name: object) -> "Protocol[Any, Any]":
     if not isinstance(name, str) or name not in PROTOCOLS:
         raise SetupError(f"link.protocol: there is no protocol {name!r}. Choose from {', '.join(PROTOCOLS)}.")
@@ -43,9 +50,8 @@ def resolve(
     """The protocol that a `[link]` table names, and the table validated by it."""
     from firmware_bridge.protocol import Setup
 
-    keys = dict(link)
-    protocol = load_protocol(keys.pop("protocol", DEFAULT_PROTOCOL))
-    tables = keys.pop("drives", {})
+    protocol, tables = load_protocol(protocol_name(link)), link.get("drives", {})
+    keys = {key: value for key, value in link.items() if key not in ("protocol", "drives")}
     if not isinstance(tables, dict):
         raise SetupError("link.drives: write one table for each drive, as in [link.drives.NAME].")
     if unknown := [name for name in tables if name not in drive_names]:
@@ -80,11 +86,6 @@ def wire_for(target: str, protocol: "Protocol[Any, Any]", setup: "Setup[Any, Any
 
 def open_drives(target: str, link: dict[str, Any], drive_names: Sequence[str], folder: Path) -> "WireDrives":
     """Lock the wire against every other hil on this computer, and open it. No frame is sent."""
-    import os
-    from contextlib import ExitStack
-
-    from firmware_bridge.wires import lock_wire
-
     protocol, setup = resolve(link, drive_names, folder)
     wire = wire_for(target, protocol, setup)
     if wire.channel == NEW_PTY:

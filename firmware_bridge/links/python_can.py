@@ -1,8 +1,11 @@
 """Any other CAN adapter, through python-can."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from importlib import import_module
 
 import can
+from can.interfaces import BACKENDS
 
 from firmware_bridge.errors import LinkError
 from firmware_bridge.links.link import (
@@ -17,6 +20,16 @@ from firmware_bridge.links.link import (
 )
 
 
+def import_backend(interface: str, channel: str) -> None:
+    if interface not in BACKENDS:
+        raise LinkError(
+            f"Cannot open {interface}:{channel}: python-can has no interface {interface!r}. "
+            f"It has {', '.join(sorted(BACKENDS))}."
+        )
+    with suppress(Exception):  # opening it fails too, and says why
+        import_module(BACKENDS[interface][0])
+
+
 class PythonCanLink(Link):
     def __init__(self, name: str, bus: can.BusABC, bitrate: int) -> None:
         super().__init__(name)
@@ -26,9 +39,6 @@ class PythonCanLink(Link):
     @classmethod
     def open(cls, interface: str, channel: str, bitrate: int) -> "PythonCanLink":
         name = f"{interface}:{channel}"
-        if interface not in can.VALID_INTERFACES:
-            known = ", ".join(sorted(can.VALID_INTERFACES))
-            raise LinkError(f"Cannot open {name}: python-can has no interface {interface!r}. It has {known}.")
         try:
             # Without `ignore_config`, environment variables and ~/.canrc would fill in options.
             number_or_name = int(channel) if channel.isdecimal() else channel

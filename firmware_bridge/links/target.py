@@ -1,9 +1,12 @@
 """From a `--target` to an open link."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import NamedTuple
 
+from firmware_bridge.can_import import import_can
 from firmware_bridge.errors import SetupError
 from firmware_bridge.links.framing import Framing
 from firmware_bridge.links.link import Link
@@ -64,19 +67,26 @@ def new_framing(name: str) -> Framing:
     return framing
 
 
-def open_link(wire: Wire) -> Link:
+def opener(wire: Wire) -> Callable[[], Link]:
+    """Imports what this kind of wire needs, and no more."""
     if wire.interface == "socketcan":
         from firmware_bridge.links.socketcan import SocketCanLink
 
-        return SocketCanLink(wire.channel, wire.bitrate)
+        return partial(SocketCanLink, wire.channel, wire.bitrate)
     if wire.interface == "tty":
         from firmware_bridge.links.serial_port import PtyLink, SerialLink
 
         if wire.channel == NEW_PTY:
-            return PtyLink(new_framing(wire.framing), wire.baud, wire.bitrate)
-        return SerialLink(wire.channel, new_framing(wire.framing), wire.baud, wire.bitrate)
+            return partial(PtyLink, new_framing(wire.framing), wire.baud, wire.bitrate)
+        return partial(SerialLink, wire.channel, new_framing(wire.framing), wire.baud, wire.bitrate)
     if wire.interface in UNFIT_INTERFACES:
         raise SetupError(f"python-can's {wire.interface} interface {UNFIT_INTERFACES[wire.interface]}.")
-    from firmware_bridge.links.python_can import PythonCanLink
+    import_can()
+    from firmware_bridge.links.python_can import PythonCanLink, import_backend
 
-    return PythonCanLink.open(wire.interface, wire.channel, wire.bitrate)
+    import_backend(wire.interface, wire.channel)
+    return partial(PythonCanLink.open, wire.interface, wire.channel, wire.bitrate)
+
+
+def open_link(wire: Wire) -> Link:
+    return opener(wire)()

@@ -50,6 +50,12 @@ class NativeDrives(WireDrives):
         for drive, messages in enumerate(self._messages):
             self.torque_field_nm[drive] = messages.command.fields["Torque"].largest
             self.flux_field_vs = messages.command.fields["Flux"].largest
+            self.feedback_fields[drive] = {
+                Feedback.SPEED: messages.motion.fields["Speed"].largest,
+                Feedback.CURRENT: messages.currents.fields["CurrentQ"].largest,
+                Feedback.DC_VOLTAGE: messages.supply.fields["DcVoltage"].largest,
+                Feedback.TEMPERATURE: messages.supply.fields["Temperature"].largest,
+            }
             self._listen_to(drive, messages)
 
     def read(self, now: float) -> None:

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from firmware_bridge.can_import import import_can
 from firmware_bridge.links.link import Frame
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Field(NamedTuple):
 
 @cache
 def database() -> "Database":
+    import_can()
     from cantools.database.can import Database
 
     loaded = Database(sort_signals=None)

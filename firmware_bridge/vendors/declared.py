@@ -3,11 +3,9 @@
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 
-from pydantic import PositiveFloat
-
 from firmware_bridge.drives import Finding
 from firmware_bridge.errors import SetupError
-from firmware_bridge.protocol import DriveSettings
+from firmware_bridge.protocol import DriveSettings, Positive
 
 FILE_MAX_BYTES = 10_000_000
 # For the emulator only, and near that of the bundled machines, so that their current limits suit it.
@@ -15,9 +13,9 @@ PLACEHOLDER_NM_PER_A = 2.5
 
 
 class Declared(DriveSettings):
-    timeout_s: PositiveFloat | None = None
-    torque_max_nm: PositiveFloat | None = None
-    speed_max_rad_s: PositiveFloat | None = None
+    timeout_s: Positive | None = None
+    torque_max_nm: Positive | None = None
+    speed_max_rad_s: Positive | None = None
 
 
 def undeclared(name: str, settings: DriveSettings, keys: Sequence[str]) -> str:

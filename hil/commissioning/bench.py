@@ -15,7 +15,7 @@ OVERSPEED_PER_TRIP = 1.25  # so that the supervisor trips before the drive does
 
 def link_for(rig: Rig, protocol: str | None) -> dict[str, Any]:
     """The rig's `[link]` table or, for another protocol, the one that `hil init` writes."""
-    if protocol in (None, rig.config.link.get("protocol", registry.DEFAULT_PROTOCOL)):
+    if protocol in (None, registry.protocol_name(rig.config.link)):
         return rig.config.link
     link: dict[str, Any] = tomllib.loads(registry.load_protocol(protocol).template(rig.kind.drives))["link"]
     return link

@@ -20,51 +20,15 @@ from firmware_bridge.drives import Command
 from hil.commissioning.bench import emulator_for
 from hil.errors import Refused
 from hil.faults import sabotage
+from hil.faults.workload import busy_reference, steady_policy
 from hil.home import Home
 from hil.plant import SimulatedPlant
-from hil.reference import Reference
 from hil.rigs.rig import Rig
 from hil.service.operator import Operator
-from policies.graph import build_policy
-from policies.network import Head, Layer, Network
-from policies.policy import Bounds, Policy
 from safety.messages import Message
 
 START_PATIENCE_S = 180.0  # the first start compiles
-BUSY_WINDOW_S = 5.0
 OBSERVER_PRIORITY = 10
-
-
-def busy_reference(rig: Rig) -> Reference:
-    """A training trace that moves from its first moment, so that every fault meets torque and motion."""
-
-    def trimmed(seed: int) -> Reference:
-        table = rig.training_reference(seed, 60.0).table
-        table = table[np.abs(table[:, 1 + len(rig.kind.outputs) :]).any(axis=1).argmax() :].copy()
-        table[:, 0] -= table[0, 0]
-        return Reference("busy", table)
-
-    def travel(reference: Reference) -> float:
-        times = np.linspace(0.0, BUSY_WINDOW_S, 200)
-        return float(
-            sum(np.abs(np.diff(np.interp(times, reference.time_s, v))).sum() for v in reference.values.T)
-        )
-
-    ranked = sorted(map(trimmed, range(40)), key=travel)
-    return ranked[-len(ranked) // 5]  # brisk, but not at the edge of the envelope
-
-
-def steady_policy(rig: Rig, flux_command: bool) -> Policy:
-    """A small constant residual, so that there is always authority to lose."""
-    observed, sizes = rig.shape.observations, rig.signature.level_sizes
-    heads = tuple(Head((), Layer(np.zeros((n, observed + sizes[0] + n)), np.full(n, 0.1))) for n in sizes)
-    network = Network(
-        np.zeros(observed), np.ones(observed), np.zeros(sum(sizes)), np.ones(sum(sizes)), (), heads
-    )
-    usable = [flux_command or not level.needs_flux_command for level in rig.kind.levels]
-    bounds = Bounds(beta=tuple(np.multiply(rig.bounds.beta, usable)), relative=rig.bounds.relative)
-    wide = np.full(observed, 1e6)
-    return build_policy(network, rig.signature, bounds, training_range=(-wide, wide))
 
 
 def _raise_priority() -> None:
@@ -82,12 +46,9 @@ class Bench:
             "HIL_HOME": str(self.home.folder),
             "HIL_WIRES": str(folder / "wires"),
         }
-        link = rig.config.link
-        own_protocol = link.get("protocol", registry.DEFAULT_PROTOCOL) == registry.DEFAULT_PROTOCOL
-        over_can = not own_protocol and registry.load_protocol(link["protocol"]).over_can
-        self.emulator = emulator_for(rig, "slcan:pty" if over_can else "pty")
-        self.target = "slcan:" * over_can + self.emulator.name
-        flux_command = registry.capabilities(link, rig.kind.drives, rig.folder).flux_command
+        self.emulator = emulator_for(rig, "pty")
+        self.target = self.emulator.name
+        flux_command = registry.capabilities(rig.config.link, rig.kind.drives, rig.folder).flux_command
         (folder / "rig.json").write_text(json.dumps(rig.export()))
         (folder / "policy.onnx").write_bytes(steady_policy(rig, flux_command).data)
         np.save(folder / "reference.npy", busy_reference(rig).table)

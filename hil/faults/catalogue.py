@@ -114,7 +114,7 @@ def _sensor_faults(rig: Rig) -> Iterator[Fault]:
 
 
 def _own_protocol(rig: Rig) -> bool:
-    return bool(rig.config.link.get("protocol", registry.DEFAULT_PROTOCOL) == registry.DEFAULT_PROTOCOL)
+    return registry.protocol_name(rig.config.link) == registry.DEFAULT_PROTOCOL
 
 
 def _frame_faults(rig: Rig) -> Iterator[Fault]:

@@ -77,6 +77,9 @@ def test_template_is_valid(protocol, tmp_path):
 def test_refused_configurations(case):
     general = [
         ({"bitrat": 1}, "link.bitrat: unknown key"),
+        ({"bitrate": True}, "link.bitrate"),
+        ({"baud": 300}, "link.baud"),
+        ({"drives": {"left": {"torque_max_nm": True}}}, "link.drives.left.torque_max_nm"),
         ({"drives": {"middle": {}}}, "link.drives.middle"),
         ({"drives": {"left": {"sign": 2}}}, "link.drives.left.sign"),
     ]
@@ -154,8 +157,10 @@ def test_stop_and_arm_again(running):
     running.run(0.03, torque=5.0, enable=0)
     assert torque_stays_off(running, SETTLE_S, torque=5.0, enable=0)
     assert not running.host.feedback[[Feedback.ENABLED, Feedback.FAULT]].any()
+    assert running.host.all_disabled()
     running.arm().run(SETTLE_S, torque=2.0)
     assert running.device.applied[Command.TORQUE] == pytest.approx(2.0, abs=0.2)
+    assert not running.host.all_disabled()
 
 
 def test_s1_a_dead_host_means_no_torque_within_the_timeout(running):
@@ -229,6 +234,12 @@ def test_preflight_names_what_does_not_fit(case):
     assert "wire load" in failures(rate_hz=20_000.0)
     assert "Lower the rig's torque limit" in failures(torque_max_nm=(1e39, 1.0))
     assert "left: values DC voltage is 48" in failures(dc_voltage_v=((300.0, 700.0),) * 2)
+
+
+@pytest.mark.parametrize(("protocol", "most_a"), [("hil", 655.34), ("dbc", 1638.35), ("cascadia-pm", 3276.7)])
+def test_a_trip_level_that_the_feedback_cannot_reach_is_refused(case, most_a):
+    (failed,) = bench_for(case).preflight(current_max_a=(most_a - 0.1, most_a + 0.1))
+    assert failed.check == "right: feedback field"
 
 
 def test_c8_a_wire_that_only_echoes_is_dead(bench):

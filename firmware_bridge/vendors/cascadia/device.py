@@ -1,17 +1,14 @@
 """An emulated Cascadia inverter: lockout, direction rule, latched time-out and parameters."""
 
 import struct
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from firmware_bridge.device import Nameplate
-from firmware_bridge.drives import Feedback, Plant
-from firmware_bridge.links.link import Link
+from firmware_bridge.drives import Feedback
 from firmware_bridge.protocol import Setup
 from firmware_bridge.vendors.cascadia.host import PARAMETER, TIMEOUT_STEP_S, Parameter
 from firmware_bridge.vendors.dbc.device import DbcDevice
-from firmware_bridge.vendors.dbc.layout import Incoming, Layout
+from firmware_bridge.vendors.dbc.layout import Incoming
 
 COMMAND = struct.Struct("<hxxBBh")  # torque, direction, flags and counter, limit
 COMMAND_ID, REQUEST_ID, REPLY_ID = 0x20, 0x21, 0x22
@@ -32,15 +29,7 @@ class Inverter:
 class CascadiaDevice(DbcDevice):
     checks_counter = False
 
-    def __init__(
-        self,
-        link: Link,
-        setup: Setup[Any, Any],
-        plant: Plant,
-        nameplates: Sequence[Nameplate],
-        layouts: Sequence[Layout],
-    ) -> None:
-        super().__init__(link, setup, plant, nameplates, layouts)
+    def power_up(self, setup: Setup[Any, Any]) -> None:
         self.inverters = [
             Inverter(
                 {
@@ -52,7 +41,7 @@ class CascadiaDevice(DbcDevice):
                     Parameter.TIMEOUT: min(round(plate.timeout_s / TIMEOUT_STEP_S), 0xFFFF) or 333,
                 }
             )
-            for plate in nameplates
+            for plate in self.nameplates
         ]
 
     def trip(self, drive: int) -> None:

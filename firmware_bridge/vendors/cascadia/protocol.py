@@ -2,11 +2,11 @@
 
 from typing import Annotated, TypeAlias
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field
 
 from firmware_bridge.drives import Capabilities
 from firmware_bridge.errors import SetupError
-from firmware_bridge.protocol import DriveSettings, LinkSettings, Protocol, Setup
+from firmware_bridge.protocol import Baud, Bitrate, DriveSettings, LinkSettings, Positive, Protocol, Setup
 from firmware_bridge.vendors.cascadia.device import CascadiaDevice, Gen5Device
 from firmware_bridge.vendors.cascadia.host import CascadiaDrives
 from firmware_bridge.vendors.dbc.host import shared_capabilities
@@ -18,14 +18,14 @@ FIRST_OFFSET, IDS_PER_INVERTER = 0xA0, 0x30
 
 
 class CascadiaLink(LinkSettings):
-    bitrate: PositiveInt = 250_000
-    baud: PositiveInt = 921_600  # as slcan text, one inverter's broadcasts do not fit 115200
+    bitrate: Bitrate = 250_000
+    baud: Baud = 921_600  # as slcan text, one inverter's broadcasts do not fit 115200
 
 
 class CascadiaDrive(DriveSettings):
-    can_offset: Annotated[int, Field(ge=0, le=0x7C0)] | None = None
-    torque_max_nm: PositiveFloat | None = None
-    speed_max_rad_s: PositiveFloat | None = None
+    can_offset: Annotated[int, Field(strict=True, ge=0, le=0x7C0)] | None = None
+    torque_max_nm: Positive | None = None
+    speed_max_rad_s: Positive | None = None
 
 
 CascadiaSetup: TypeAlias = Setup[CascadiaLink, CascadiaDrive]

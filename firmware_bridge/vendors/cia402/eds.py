@@ -5,6 +5,7 @@ import io
 import logging
 from pathlib import Path
 
+from firmware_bridge.can_import import import_can
 from firmware_bridge.errors import SetupError
 from firmware_bridge.vendors.cia402 import profile
 from firmware_bridge.vendors.cia402.settings import Cia402Drive
@@ -12,6 +13,7 @@ from firmware_bridge.vendors.declared import read_text
 
 
 def check_eds(path: Path, node: int, settings: Cia402Drive, table: str) -> None:
+    import_can()
     from canopen.objectdictionary import ObjectDictionaryError
     from canopen.objectdictionary.eds import import_eds
 

@@ -147,6 +147,10 @@ class Cia402Drives(WireDrives):
             Confirm(profile.SDO_REPLY + node.node, 0, 5, mask, reply, reply),
         )
 
+    def all_disabled(self) -> bool:
+        """A quick stop and a fault reaction are not "enabled", but still make torque."""
+        return not any(node.statusword & profile.OPERATION_BIT for node in self._nodes)
+
     def describe_fault(self, code: int) -> str:
         return f"{'heartbeat lost, ' * (code == profile.HEARTBEAT_LOST)}error code {code:#06x}"
 

@@ -1,5 +1,6 @@
 """The protocol `cia402`."""
 
+from firmware_bridge.can_import import import_can
 from firmware_bridge.clock import Clock
 from firmware_bridge.drives import Capabilities
 from firmware_bridge.errors import SetupError
@@ -39,6 +40,7 @@ def _capabilities(setup: Cia402Setup) -> Capabilities:
 
 def _host(link: Link, setup: Cia402Setup, clock: Clock) -> WireDrives:
     # canopen is slow to import, and only the process that holds the wire needs it.
+    import_can()
     from firmware_bridge.vendors.cia402.host import Cia402Drives
 
     return Cia402Drives(link, setup, clock)

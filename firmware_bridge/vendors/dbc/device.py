@@ -43,6 +43,10 @@ class DbcDevice(Device):
         self.layouts = layouts
         self.units = [Unit() for _ in layouts]
         self._sent: Counter[int] = Counter()
+        self.power_up(setup)
+
+    def power_up(self, setup: Setup[Any, Any]) -> None:
+        """Where a profile makes the state that only its drive has."""
 
     def on_frame(self, frame_id: int, data: bytes, now: float) -> None:
         for drive, layout in enumerate(self.layouts):

@@ -63,6 +63,13 @@ class Field:
         low, high = sorted(raw * self.scale + self.offset for raw in (self.raw_min, self.raw_max))
         return low, high
 
+    @property
+    def largest(self) -> float:
+        """The greatest size that its bits can hold, whatever range the DBC states."""
+        ends = (-math.inf, math.inf) if self.ieee else (-self.sign_bit, self.mask - self.sign_bit)
+        low, high = sorted(raw * self.scale + self.offset for raw in ends)
+        return high if high > 0 else -low
+
     def bits(self, data: bytes) -> int:
         return int.from_bytes(data, self.order) >> self.shift & self.mask
 

@@ -4,20 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from firmware_bridge.clock import Clock
-from firmware_bridge.drives import Capabilities, Demands, Feedback, Finding
+from firmware_bridge.drives import Capabilities, Demands, Finding
 from firmware_bridge.errors import LinkError, SetupError
 from firmware_bridge.host import (
     BEACON_PREFIX,
     EMULATOR_BEACON,
-    ENABLED,
-    ENABLING,
-    FAULT,
-    OFF,
-    Decoder,
+    Phase,
     WireDrives,
 )
 from firmware_bridge.links.link import EXTENDED, ID_MASK, Frame, Link, Traffic
@@ -25,10 +21,9 @@ from firmware_bridge.preflight import Ratings
 from firmware_bridge.protocol import Setup
 from firmware_bridge.recipe import Confirm, StopPlan
 from firmware_bridge.vendors.dbc.layout import Incoming, Layout, Outgoing
+from firmware_bridge.vendors.dbc.unit import Unit
 from firmware_bridge.vendors.declared import check_declared
 
-CURRENT, CURRENT_D, CURRENT_Q = int(Feedback.CURRENT), int(Feedback.CURRENT_D), int(Feedback.CURRENT_Q)
-TEMPERATURE = int(Feedback.TEMPERATURE)
 SURVEY_S = 0.35
 # Some drives restart their start-up whenever they are asked, so one-off requests are repeated slowly.
 REQUEST_REPEAT_S = 0.2
@@ -54,20 +49,6 @@ def beacon_address(layout: Layout, timeout_s: float) -> int:
     return min(round(timeout_s * 1e3), 0xFFFF) << 16 | layout.command_id & 0xFFFF
 
 
-@dataclass(slots=True)
-class _Unit:
-    layout: Layout
-    unready: set[int]  # identifiers of the messages that do not yet say that it may be enabled
-    polls: list[Incoming]
-    poll_due: dict[int, float] = field(default_factory=dict)
-    temperatures: dict[int, float] = field(default_factory=dict)
-    faults: dict[int, int] = field(default_factory=dict)
-    fault: int = 0
-    known_idle: bool = False
-    request_due: float = -math.inf
-    clear_due: float = -math.inf
-
-
 class DbcDrives(WireDrives):
     declared_keys: Sequence[str] = ("timeout_s", "torque_max_nm")
     timeout_advice = "Switch the drive's command time-out on, and state it as timeout_s"
@@ -78,15 +59,16 @@ class DbcDrives(WireDrives):
         self.layouts = layouts
         self.torque_field_nm = [layout.torque_field_nm for layout in layouts]
         self.flux_field_vs = min(layout.flux.range[1] if layout.flux else math.inf for layout in layouts)
+        self.feedback_fields = [layout.largest for layout in layouts]
         self._sent: Counter[int] = Counter()
         self._heard_per_s: dict[tuple[int, int], float] = {}  # by identifier and length
-        self._units = []
-        for drive, layout in enumerate(layouts):
-            messages = layout.incoming.values()
-            unready = {message.envelope.frame_id for message in messages if message.ready}
-            self._units.append(_Unit(layout, unready, [message for message in messages if message.polled]))
-            for message in messages:
-                self.listen(message.envelope.frame_id, message.envelope.size, self._decoder(drive, message))
+        self._units = [
+            Unit(layout, self.reported[drive], self.counts, partial(self._phase, drive))
+            for drive, layout in enumerate(layouts)
+        ]
+        for drive, unit in enumerate(self._units):
+            for message in unit.layout.incoming.values():
+                self.listen(message.envelope.frame_id, message.envelope.size, unit.decoder(message))
                 self.require(drive, message.envelope.frame_id, message.max_age_s)
 
     def disable_frames(self, drive: int, now: float) -> Sequence[Frame]:
@@ -104,6 +86,7 @@ class DbcDrives(WireDrives):
             return frames
         if unit.unready:
             return self.disable_frames(drive, now)
+        unit.known_idle = False  # its state may come only ten times a second, and the last one is void now
         messages = layout.enabling
         if now >= unit.request_due:
             unit.request_due = now + REQUEST_REPEAT_S
@@ -139,6 +122,9 @@ class DbcDrives(WireDrives):
             rounds,
             Confirm(layout.status.envelope.frame_id, 0, state.size, mask, low, high, state.order == "big"),
         )
+
+    def all_disabled(self) -> bool:
+        return super().all_disabled() and all(unit.known_idle or unit.fault for unit in self._units)
 
     def describe_fault(self, code: int) -> str:
         names = self.layouts[0].map.status.fault_bits
@@ -202,6 +188,9 @@ class DbcDrives(WireDrives):
             findings=tuple(findings),
         )
 
+    def _phase(self, drive: int) -> Phase:
+        return self.phases[drive]
+
     def _check_speed_rate(self, message: Incoming, per_s: float, rate_hz: float) -> Finding:
         found = f"{message.envelope.name} brings the speed at {per_s:.0f} Hz, for a loop at {rate_hz:g} Hz"
         if per_s >= 0.45 * rate_hz:  # every other tick, with room for the count's error
@@ -257,7 +246,7 @@ class DbcDrives(WireDrives):
             frames.append(message.pack(count, torque_nm, flux_vs))
         return frames
 
-    def _polls(self, unit: _Unit, now: float) -> list[Frame]:
+    def _polls(self, unit: Unit, now: float) -> list[Frame]:
         frames = []
         for message in unit.polls:
             frame_id = message.envelope.frame_id
@@ -265,63 +254,3 @@ class DbcDrives(WireDrives):
                 unit.poll_due[frame_id] = now + 0.95 * message.period_s  # so that jitter skips no tick
                 frames.append(message.envelope.request)
         return frames
-
-    def _decoder(self, drive: int, message: Incoming) -> Decoder:
-        unit, reported, envelope = self._units[drive], self.reported[drive], message.envelope
-        readings = [(row, signal.decode) for row, signal in message.readings]
-        derives_current = unit.layout.derives_current and any(
-            r in (CURRENT_D, CURRENT_Q) for r, _ in readings
-        )
-        has_status = bool(message.temperatures or message.faults or message.ready or message.state)
-        size, counter, last_count = envelope.size, envelope.counter, -1
-
-        def decode(data: bytes) -> bool:
-            nonlocal last_count
-            data = data[:size]
-            if envelope.checksum and not envelope.intact(data):
-                self.counts["bad checksums"] += 1
-                return False
-            if counter:
-                if (count := counter.bits(data)) == last_count:
-                    self.counts["repeated frames"] += 1
-                    return False
-                last_count = count
-            for row, value in readings:
-                reported[row] = value(data)
-            if derives_current:
-                reported[CURRENT] = math.hypot(reported[CURRENT_D], reported[CURRENT_Q])
-            if has_status:
-                self._take_status(drive, message, data)
-            return True
-
-        return decode
-
-    def _take_status(self, drive: int, message: Incoming, data: bytes) -> None:
-        unit, reported, frame_id = self._units[drive], self.reported[drive], message.envelope.frame_id
-        if message.temperatures:
-            unit.temperatures[frame_id] = _hottest([signal.decode(data) for signal in message.temperatures])
-            reported[TEMPERATURE] = _hottest(list(unit.temperatures.values()))
-        if message.state:
-            state = message.state.bits(data)
-            reported[ENABLED] = float(state in unit.layout.enabled_bits)
-            unit.known_idle = state in unit.layout.disabled_bits
-        if message.ready:
-            if all(signal.bits(data) in allowed for signal, allowed in message.ready):
-                unit.unready.discard(frame_id)
-            else:
-                unit.unready.add(frame_id)
-        if message.faults:
-            unit.faults[frame_id] = sum(signal.bits(data) << lowest for lowest, signal in message.faults)
-            unit.fault = sum(unit.faults.values())
-            # Every drive times out between runs. That is a fault only if it cut a run short.
-            idle_timeout = (
-                unit.fault == unit.layout.map.status.timeout_fault
-                and self.phases[drive] in (OFF, ENABLING)
-                and not reported[FAULT]
-            )
-            reported[FAULT] = 0.0 if idle_timeout else float(unit.fault)
-
-
-def _hottest(temperatures: list[float]) -> float:
-    """`max` alone would hide a NaN."""
-    return math.nan if math.isnan(sum(temperatures)) else max(temperatures)

@@ -1,5 +1,6 @@
 """One drive's frames: a signal map bound to a DBC and to the drive's identifiers."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -88,7 +89,7 @@ class Layout:
         for name in signal_map.messages:
             self.lookup.message(name, f"messages.{name}")
         self.incoming: dict[str, Incoming] = {}
-        self.measures: set[Feedback] = set()
+        self.largest: dict[Feedback, float] = {}  # that each measurement can show
         self._bind_feedback()
         self._bind_status()
         self._bind_commands()
@@ -98,7 +99,7 @@ class Layout:
                 f"{both[0]} is both sent and read, so hil could take its own frames for feedback."
             )
         self.frame_ids = sent | {incoming.envelope.frame_id for incoming in self.incoming.values()}
-        self.capabilities = Capabilities(self.flux is not None, frozenset(self.measures))
+        self.capabilities = Capabilities(self.flux is not None, frozenset(self.largest))
 
     def envelope(self, name: str, key: str = "") -> Envelope:
         message = self.lookup.message(name, key)
@@ -139,15 +140,15 @@ class Layout:
             for quantity in quantities if isinstance(quantities, list) else filter(None, [quantities]):
                 name, signal = self.lookup.quantity(quantity, role, f"feedback.{role}")
                 row = Feedback[role.upper()]
-                self.measures.add(row)
+                self.largest[row] = min(signal.largest, self.largest.get(row, math.inf))
                 if row is Feedback.TEMPERATURE:
                     self._reading(name).temperatures.append(signal)
                 else:
                     self._reading(name).readings.append((int(row), signal))
         self.speed = next(iter(self.incoming.values()))
-        self.derives_current = Feedback.CURRENT_Q in self.measures and Feedback.CURRENT not in self.measures
+        self.derives_current = Feedback.CURRENT_Q in self.largest and Feedback.CURRENT not in self.largest
         if self.derives_current:
-            self.measures.add(Feedback.CURRENT)
+            self.largest[Feedback.CURRENT] = self.largest[Feedback.CURRENT_Q]
 
     def _bind_status(self) -> None:
         status, lookup = self.map.status, self.lookup

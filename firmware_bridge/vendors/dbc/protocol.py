@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Self, TypeAlias
 
-from pydantic import model_validator
+from pydantic import StrictInt, model_validator
 
 from firmware_bridge.clock import Clock
 from firmware_bridge.device import Nameplate
@@ -32,7 +32,7 @@ class DbcLink(LinkSettings):
 
 
 class DbcDrive(Declared):
-    id_offset: int | None = None
+    id_offset: StrictInt | None = None
     map: str | None = None  # in place of link.map, where the DBC has each drive's messages under other names
 
 

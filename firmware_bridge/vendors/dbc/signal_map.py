@@ -13,13 +13,13 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeInt,
-    PositiveFloat,
+    StrictFloat,
     ValidationError,
     model_validator,
 )
 
 from firmware_bridge.errors import SetupError
-from firmware_bridge.protocol import Settings
+from firmware_bridge.protocol import Positive, Settings
 from firmware_bridge.vendors.declared import read_text
 
 BUNDLED = Path(str(files("configs"))) / "drives"
@@ -52,8 +52,8 @@ class Quantity(Settings):
 
     signal: str
     unit: str | None = None
-    gain: float | None = None
-    offset: float = 0.0
+    gain: StrictFloat | None = None
+    offset: StrictFloat = 0.0
 
     @model_validator(mode="before")
     @classmethod
@@ -108,8 +108,8 @@ class Checksum(Settings):
 
 
 class MessageRules(Settings):
-    period_s: PositiveFloat | None = None
-    max_age_s: PositiveFloat | None = None
+    period_s: Positive | None = None
+    max_age_s: Positive | None = None
     poll: bool = False
     counter: str | None = None
     checksum: Checksum | None = None

@@ -2,23 +2,18 @@
 
 import math
 import struct
-from collections.abc import Sequence
-from typing import Any
 
-from firmware_bridge.device import Nameplate
-from firmware_bridge.drives import Plant
-from firmware_bridge.links.link import REMOTE, Link
-from firmware_bridge.protocol import Setup
+from firmware_bridge.links.link import REMOTE
 from firmware_bridge.vendors.dbc.device import DbcDevice
-from firmware_bridge.vendors.dbc.layout import Incoming, Layout
+from firmware_bridge.vendors.dbc.layout import Incoming
 from firmware_bridge.vendors.odrive import endpoints as names
 from firmware_bridge.vendors.odrive.endpoints import (
     GET_VERSION,
     READ_SETTING,
     SETTING,
     SETTING_REPLY,
-    Endpoints,
 )
+from firmware_bridge.vendors.odrive.settings import ODriveSetup, endpoints_of, is_legacy
 
 ESTOP, SET_STATE, SET_MODE, SET_TORQUE, CLEAR_ERRORS = 0x02, 0x07, 0x0B, 0x0E, 0x18
 CLOSED_LOOP, TORQUE_PASSTHROUGH, FACTORY_MODE = 8, (1, 1), (3, 1)
@@ -27,20 +22,9 @@ VERSION = "4.4.58.0.6.10"
 
 
 class ODriveDevice(DbcDevice):
-    def __init__(
-        self,
-        link: Link,
-        setup: Setup[Any, Any],
-        plant: Plant,
-        nameplates: Sequence[Nameplate],
-        layouts: Sequence[Layout],
-        endpoints: Sequence[Endpoints | None],
-        legacy: bool,
-    ) -> None:
-        super().__init__(link, setup, plant, nameplates, layouts)
-        self.modes = [FACTORY_MODE] * len(layouts)
-        self._endpoints = endpoints
-        self._legacy = legacy
+    def power_up(self, setup: ODriveSetup) -> None:
+        self.modes = [FACTORY_MODE] * len(self.layouts)
+        self._endpoints, self._legacy = endpoints_of(setup), is_legacy(setup)
         self.settings = [
             {
                 names.WATCHDOG_ON: plate.timeout_s > 0,
@@ -52,7 +36,7 @@ class ODriveDevice(DbcDevice):
                 names.VELOCITY_MAX: 2.0,
                 names.VELOCITY_LIMITS_TORQUE: False,
             }
-            for plate in nameplates
+            for plate in self.nameplates
         ]
 
     def trip(self, drive: int) -> None:

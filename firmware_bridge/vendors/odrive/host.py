@@ -4,14 +4,12 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from firmware_bridge.clock import Clock
 from firmware_bridge.drives import Demands, Finding
-from firmware_bridge.errors import LinkError, SetupError
+from firmware_bridge.errors import NoAnswer, SetupError
 from firmware_bridge.links.link import REMOTE, Frame, Link
 from firmware_bridge.preflight import Ratings
-from firmware_bridge.protocol import Setup
 from firmware_bridge.vendors.dbc.host import DbcDrives
 from firmware_bridge.vendors.dbc.layout import Layout
 from firmware_bridge.vendors.declared import lowest, undeclared
@@ -21,8 +19,8 @@ from firmware_bridge.vendors.odrive.endpoints import (
     READ_SETTING,
     SETTING,
     SETTING_REPLY,
-    Endpoints,
 )
+from firmware_bridge.vendors.odrive.settings import ODriveSetup, endpoints_of, is_legacy
 
 BEACON_PATIENCE_S = 1.0
 WATCHDOG_ADVICE = "With odrivetool, set axis0.config.watchdog_timeout and enable_watchdog, and save them"
@@ -31,19 +29,10 @@ WATCHDOG_ADVICE = "With odrivetool, set axis0.config.watchdog_timeout and enable
 class ODriveDrives(DbcDrives):
     timeout_advice = f"{WATCHDOG_ADVICE}. State that time as timeout_s"
 
-    def __init__(
-        self,
-        link: Link,
-        setup: Setup[Any, Any],
-        clock: Clock,
-        layouts: Sequence[Layout],
-        endpoints: Sequence[Endpoints | None],
-        legacy: bool,
-    ) -> None:
+    def __init__(self, link: Link, setup: ODriveSetup, clock: Clock, layouts: Sequence[Layout]) -> None:
         super().__init__(link, setup, clock, layouts)
-        self._endpoints = endpoints
-        self._legacy = legacy
-        self._scale_keys = ("torque_constant_nm_per_a",) if legacy else ()
+        self._endpoints, self._legacy = endpoints_of(setup), is_legacy(setup)
+        self._scale_keys = ("torque_constant_nm_per_a",) if self._legacy else ()
         self.declared_keys = (*self.declared_keys, *self._scale_keys)
         self._listening_since: float | None = None
 
@@ -103,7 +92,7 @@ class ODriveDrives(DbcDrives):
             data = self.ask(
                 [(frame_id | REMOTE, bytes(8))], frame_id, lambda d: len(d) == 8, patience_s, attempts
             )
-        except LinkError:
+        except NoAnswer:
             return None
         return ".".join(map(str, data[1:4])), ".".join(map(str, data[4:7]))
 

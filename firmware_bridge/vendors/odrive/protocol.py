@@ -1,37 +1,22 @@
 """The protocols `odrive-0.5.6` and `odrive-0.6`."""
 
-from typing import Annotated, Any
-
-from pydantic import Field, PositiveFloat, PositiveInt
+from typing import Any
 
 from firmware_bridge.drives import Capabilities
-from firmware_bridge.protocol import LinkSettings, Protocol, Setup
+from firmware_bridge.protocol import Protocol
 from firmware_bridge.vendors.dbc.host import shared_capabilities
 from firmware_bridge.vendors.dbc.layout import Layout
 from firmware_bridge.vendors.dbc.signal_map import BUNDLED, read_dbc, read_map, validate_map
-from firmware_bridge.vendors.declared import PLACEHOLDER_NM_PER_A, Declared, template
+from firmware_bridge.vendors.declared import PLACEHOLDER_NM_PER_A, template
 from firmware_bridge.vendors.odrive.device import ODriveDevice
-from firmware_bridge.vendors.odrive.endpoints import Endpoints, read_endpoints
 from firmware_bridge.vendors.odrive.host import ODriveDrives
-
-
-class ODriveLink(LinkSettings):
-    bitrate: PositiveInt = 250_000
-    baud: PositiveInt = 921_600  # as slcan text, two axes do not fit 115200
-
-
-class Axis(Declared):
-    node: Annotated[int, Field(ge=0, le=62)] | None = None
-
-
-class LegacyAxis(Axis):
-    torque_constant_nm_per_a: PositiveFloat | None = None
-
-
-class ModernAxis(Axis):
-    endpoints: str | None = None
-    motor_thermistor: bool = False
-
+from firmware_bridge.vendors.odrive.settings import (
+    LegacyAxis,
+    ModernAxis,
+    ODriveLink,
+    ODriveSetup,
+    endpoints_of,
+)
 
 _LINK = """
 protocol = "{name}"  # see docs/drives/odrive.md
@@ -56,7 +41,7 @@ motor_thermistor = false  # true also watches the motor's temperature
 # ... or you state them.{_DECLARED}"""
 
 
-def _layouts(setup: Setup[ODriveLink, Any], name: str) -> list[Layout]:
+def _layouts(setup: ODriveSetup, name: str) -> list[Layout]:
     bound = []
     for at, axis in enumerate(setup.drives):
         table = read_map(BUNDLED / f"{name}.toml")
@@ -70,18 +55,9 @@ def _layouts(setup: Setup[ODriveLink, Any], name: str) -> list[Layout]:
     return bound
 
 
-def _endpoints(setup: Setup[ODriveLink, Any]) -> list[Endpoints | None]:
-    return [
-        read_endpoints(setup.folder / axis.endpoints, f"link.drives.{name}.endpoints")
-        if isinstance(axis, ModernAxis) and axis.endpoints
-        else None
-        for name, axis in zip(setup.names, setup.drives, strict=True)
-    ]
-
-
 def _protocol(name: str, legacy: bool) -> Protocol[ODriveLink, Any]:
-    def capabilities(setup: Setup[ODriveLink, Any]) -> Capabilities:
-        _endpoints(setup)
+    def capabilities(setup: ODriveSetup) -> Capabilities:
+        endpoints_of(setup)
         return shared_capabilities(setup.names, _layouts(setup, name), "node")
 
     return Protocol(
@@ -89,11 +65,9 @@ def _protocol(name: str, legacy: bool) -> Protocol[ODriveLink, Any]:
         link_settings=ODriveLink,
         drive_settings=LegacyAxis if legacy else ModernAxis,
         capabilities=capabilities,
-        host=lambda link, setup, clock: ODriveDrives(
-            link, setup, clock, _layouts(setup, name), _endpoints(setup), legacy
-        ),
+        host=lambda link, setup, clock: ODriveDrives(link, setup, clock, _layouts(setup, name)),
         device=lambda link, setup, plant, plates: ODriveDevice(
-            link, setup, plant, plates, _layouts(setup, name), _endpoints(setup), legacy
+            link, setup, plant, plates, _layouts(setup, name)
         ),
         template=template(
             _LINK.format(name=name), lambda at: (_LEGACY_DRIVE if legacy else _MODERN_DRIVE).format(node=at)

@@ -24,6 +24,7 @@ OLDEST_FIRMWARE = (3, 48)  # the first that we know to answer selective polls
 READABLE_FIRMWARE = (5, 0)  # before it, the layout of the configuration is not known to us
 KILL_SWITCH_FAULT = 0x100
 ROUND_TRIPS = 5
+UNKNOWN_LAYOUT = "its configuration has a layout that hil does not know. Use firmware 5.0 to 7.0."
 FAULTS = {
     1: "overvoltage",
     2: "undervoltage",
@@ -160,9 +161,7 @@ class VescDrives(WireDrives):
         stored_unit, timeout_ms, brake_a = packets.APP_CONFIG.unpack_from(data)
         # The second half of a dual controller answers to the stored id plus one.
         if unit not in (stored_unit, stored_unit + 1) or not abs(brake_a) < 1e4:
-            raise SetupError(
-                "its configuration has a layout that hil does not know. Use firmware 5.0 to 7.0."
-            )
+            raise SetupError(UNKNOWN_LAYOUT)
         reaction = f"brakes with {brake_a:g} A" if brake_a else "lets the motor coast"
         findings.append(Finding("after a time-out", True, f"it {reaction}"))
         return float(timeout_ms / 1e3)
@@ -176,9 +175,7 @@ class VescDrives(WireDrives):
         )
         limits = (most_a * high_scale, -least_a * low_scale, high_erpm, -low_erpm)
         if not all(0 <= limit < 1e7 for limit in limits):
-            raise SetupError(
-                "its configuration has a layout that hil does not know. Use firmware 5.0 to 7.0."
-            )
+            raise SetupError(UNKNOWN_LAYOUT)
         return min(limits[:2]), min(limits[2:])
 
     def _take_version(self, data: bytes) -> None:

@@ -274,3 +274,13 @@ def test_random_sdo_replies_fail_the_check_without_a_crash():
         bench.device.nodes[0]._serve = garble
         assert bench.preflight()
         assert bench.peak_torque == 0
+
+
+@pytest.mark.parametrize(
+    ("statusword", "confirms"), [(0x40, True), (0x08, True), (0x07, False), (0x0F, False)]
+)
+def test_a_quick_stop_or_a_fault_reaction_confirms_no_stop(statusword, confirms):
+    bench = drive().arm()
+    bench.host_link.inbox = [(0x181, profile.STATUS.pack(statusword, 0, 0))]
+    bench.host.read(bench.time)
+    assert bench.host.all_disabled() == confirms

@@ -222,3 +222,22 @@ def test_a_timeout_is_a_fault_only_if_it_cut_a_run_short(link, tmp_path):
     assert "command time-out" in bench.preflight()[0].detail
     bench.run(0.3, torque=2.0)
     assert not bench.device.applied.any()
+
+
+@pytest.mark.parametrize(
+    ("state", "faults", "confirms"), [(0, 0, True), (2, 0, False), (2, 2, True), (1, 2, False)]
+)
+def test_a_state_between_enabled_and_disabled_confirms_no_stop(state, faults, confirms):
+    bench = Bench({"protocol": "dbc"}, ONE)
+    reading(bench, frame("Status", State=state, Ready=1, Faults=faults, Winding=20))
+    assert bench.host.all_disabled() == confirms
+
+
+def test_a_state_from_before_the_enable_frames_confirms_no_stop():
+    bench = Bench({"protocol": "dbc"}, ONE).arm()
+    bench.run(0.2, enable=0)
+    assert bench.host.all_disabled()
+    bench.device_link.cut = True
+    bench.run(0.02)
+    assert bench.device.applied[Command.ENABLE].all()
+    assert not bench.host.all_disabled()
