@@ -60,6 +60,8 @@ def from_recipe(recipe: dict[str, Any]) -> tuple[Wire, dict[str, StopPlan]]:
         )
         for name, drive in recipe["drives"].items()
     }
+    if not plans:
+        raise ValueError("it names no drive")
     return Wire(**recipe["wire"]), plans
 
 

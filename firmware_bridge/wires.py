@@ -1,24 +1,18 @@
-"""Machine-wide locks on wires and records of the armed ones, and the emergency stop that needs nothing else.
-
-`hil estop` imports this, so it imports only the standard library.
-"""
+"""Machine-wide locks on wires, and records of the armed ones. `hil estop` imports this, so it stays light."""
 
 import fcntl
 import json
 import os
-import signal
 import stat
-import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from firmware_bridge.errors import BridgeError, LinkError
+from firmware_bridge.errors import LinkError
+from firmware_bridge.owner import Owner
 
 DEFAULT_FOLDER = "/run/lock/hil"
 VERSION = 1
 MAX_RECORD_BYTES = 1 << 20
-PATIENCE_S = 3.0  # longer than a board takes to boot after its port is opened
-RELEASE_PATIENCE_S = 5.0
 
 
 class ArmedWire(NamedTuple):
@@ -26,7 +20,8 @@ class ArmedWire(NamedTuple):
     control_address: str  # empty if the record cannot be read
     pid: int
     start_time: int
-    owner: int  # of the record's file, which its writer cannot forge
+    owner: Owner
+    latch: str  # the file that latches the home which armed it
     recipe: dict[str, Any]
     path: str
 
@@ -54,20 +49,25 @@ def lock_wire(name: str) -> int:
     return descriptor
 
 
-def record_armed(recipe: dict[str, Any], control_address: str) -> None:
+def record_armed(recipe: dict[str, Any], control_address: str, latch: str) -> None:
     """Called by the process that holds the wire, before it enables anything."""
     record = {
         "version": VERSION,
         "control_address": control_address,
+        "latch": latch,
         "pid": os.getpid(),
-        "start_time": _start_time(os.getpid()),
-        "recipe": {**recipe, "pty_created": _pty_created(recipe["name"])},
+        "start_time": start_time(os.getpid()),
+        "recipe": {**recipe, "pty_created": pty_created(recipe["name"])},
     }
     try:
         path = _record_path(recipe)
         draft = f"{path}.{os.urandom(4).hex()}"
         with open(draft, "x") as file:
             os.fchmod(file.fileno(), 0o644)
+            if recipe["wire"]["interface"] == "tty":
+                # This proves a group that only this process was given, as by systemd's SupplementaryGroups.
+                with suppress(OSError):
+                    os.fchown(file.fileno(), -1, os.stat(recipe["name"]).st_gid)
             json.dump(record, file)
         os.replace(draft, path)
     except OSError as error:
@@ -89,35 +89,6 @@ def armed_wires() -> list[ArmedWire]:
     except OSError as error:
         raise _folder_failure(error) from error
     return [armed for name in names if (armed := _read_record(os.path.join(folder(), name)))]
-
-
-def take_wire(armed: ArmedWire, patience_s: float = PATIENCE_S) -> None:
-    """End the recorded supervisor, disable its drives, and clear the record once their feedback confirms."""
-    from firmware_bridge.clock import Clock
-    from firmware_bridge.links.target import open_link
-    from firmware_bridge.recipe import from_recipe, stop_drives
-
-    try:
-        _end_supervisor(armed)
-        try:
-            wire, plans = from_recipe(armed.recipe)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            raise LinkError("its record is damaged, or from another version of hil") from error
-        if armed.recipe.get("pty_created", 0) != _pty_created(wire.name):
-            raise LinkError("that pseudo-terminal was closed")  # its number may be someone's shell by now
-        lock = _wait_for_lock(wire.name)
-        try:
-            with closing(open_link(wire)) as link:
-                stop_drives(link, plans, Clock(), patience_s)
-            with suppress(FileNotFoundError, PermissionError):  # another user's record stays, and is harmless
-                os.unlink(armed.path)
-        finally:
-            os.close(lock)
-    except BridgeError as error:
-        raise LinkError(
-            f"STOP NOT CONFIRMED on {armed.wire}: {str(error).rstrip('.')}. USE THE WIRED EMERGENCY STOP. "
-            f"If those drives are known to be off or gone, delete {armed.path}."
-        ) from error
 
 
 def _path(name: str, suffix: str) -> str:
@@ -147,44 +118,31 @@ def _read_record(path: str) -> ArmedWire | None:
             record = json.loads(file.read(MAX_RECORD_BYTES)) if stat.S_ISREG(status.st_mode) else {}
         if record["version"] == VERSION:
             recipe = record["recipe"]
-            process = int(record["pid"]), int(record["start_time"]), status.st_uid
-            return ArmedWire(str(recipe["name"]), str(record["control_address"]), *process, recipe, path)
+            return ArmedWire(
+                wire=str(recipe["name"]),
+                control_address=str(record["control_address"]),
+                pid=int(record["pid"]),
+                start_time=int(record["start_time"]),
+                owner=Owner(status.st_uid, status.st_gid),
+                latch=str(record.get("latch", "")),
+                recipe=recipe,
+                path=path,
+            )
     except FileNotFoundError:
         return None  # disarmed meanwhile
     except (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError):
         pass
-    return ArmedWire(os.path.basename(path), "", 0, 0, -1, {}, path)
+    return ArmedWire(os.path.basename(path), "", 0, 0, Owner(-1, -1), "", {}, path)
 
 
-def _start_time(pid: int) -> int:
+def start_time(pid: int) -> int:
     """In clock ticks since boot: with the pid, it names one process."""
     with open(f"/proc/{pid}/stat", "rb") as file:
         return int(file.read().rpartition(b")")[2].split()[19])
 
 
-def _pty_created(name: str) -> int:
+def pty_created(name: str) -> int:
+    """Tells a pseudo-terminal from a later one with its number; 0 for any other wire."""
     with suppress(FileNotFoundError):
         return os.stat(name).st_ctime_ns if name.startswith("/dev/pts/") else 0
     return -1
-
-
-def _end_supervisor(armed: ArmedWire) -> None:
-    try:
-        is_recorded = _start_time(armed.pid) == armed.start_time
-        if is_recorded and os.stat(f"/proc/{armed.pid}").st_uid == armed.owner and armed.pid != os.getpid():
-            os.kill(armed.pid, signal.SIGKILL)
-    except (FileNotFoundError, ProcessLookupError):
-        return
-    except PermissionError:
-        raise LinkError(f"its supervisor (pid {armed.pid}) is another user's. Try `sudo hil estop`") from None
-
-
-def _wait_for_lock(name: str) -> int:
-    deadline = time.monotonic() + RELEASE_PATIENCE_S
-    while True:
-        try:
-            return lock_wire(name)
-        except LinkError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.001)

@@ -5,15 +5,16 @@ import os
 import signal
 import sys
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from firmware_bridge import wires
 from firmware_bridge.errors import BridgeError
+from hil.audit import audit
 from hil.home import Home
 from hil.service.presence import is_running, note_idle_stop, read_presence
-from safety.client import Client, NoAnswer
+from safety.client import Client
 from safety.latch import sync_latch, write_latch
 
 WAIT_S = 1.0
@@ -28,20 +29,6 @@ def _confirmed(client: Client, wait_s: float) -> bool:
             return False
         time.sleep(0.005)
     return True
-
-
-def _latch(home: Home, problems: list[str]) -> None:
-    try:
-        write_latch(home.latch, REASON)
-        sync_latch(home.latch)
-    except OSError as error:
-        problems.append(f"The latch could not be written to {home.latch}: {error.strerror}.")
-
-
-def _home_of(sockets: str) -> Home | None:
-    with suppress(OSError, ValueError, KeyError):
-        return Home(Path(json.loads((Path(sockets) / "plan.json").read_bytes())["home"]))
-    return None
 
 
 def _end_supervisor(pid: int, sockets: str) -> None:
@@ -69,30 +56,41 @@ class _Stop:
         return new
 
     def ask(self, folders: set[str]) -> None:
-        """Every supervisor is asked before any is waited for."""
-        clients = {
-            folder: Client(folder, "stop") for folder in folders - self._confirmed if os.path.isdir(folder)
-        }
-        requests = {folder: client.send("estop") for folder, client in clients.items()}
-        deadline = time.monotonic() + self._wait_s
-        for folder, client in clients.items():
-            with client, suppress(NoAnswer):
-                client.wait(requests[folder], max(0.05, deadline - time.monotonic()))
-                if _confirmed(client, self._wait_s):
-                    self._confirmed.add(folder)
+        """Every supervisor is asked before any is waited for.
+
+        Anybody can record an address, so whatever goes wrong with one only leaves that one unconfirmed.
+        """
+        with ExitStack() as clients:
+            asked = {}
+            for folder in filter(os.path.isdir, folders - self._confirmed):
+                with suppress(Exception):
+                    client = clients.enter_context(Client(folder, "stop"))
+                    asked[folder] = client, client.send("estop")
+            deadline = time.monotonic() + self._wait_s
+            for folder, (client, request) in asked.items():
+                with suppress(Exception):
+                    client.wait(request, max(0.05, deadline - time.monotonic()))
+                    if _confirmed(client, self._wait_s):
+                        self._confirmed.add(folder)
 
     def secure(self, armed: list[wires.ArmedWire]) -> None:
         """Take each wire whose supervisor has not confirmed, and latch the home that armed it."""
-        homes = [_home_of(wire.control_address) for wire in armed]
+        from firmware_bridge.takeover import end_supervisor, take_wire
+
+        unconfirmed = [wire for wire in armed if wire.control_address not in self._confirmed]
+        for wire in unconfirmed:  # all first, since taking a dead wire takes seconds
+            with suppress(BridgeError, OSError):  # it comes up again below
+                end_supervisor(wire)
         for wire in armed:
             try:
-                if wire.control_address not in self._confirmed:
-                    wires.take_wire(wire)
+                if wire in unconfirmed:
+                    take_wire(wire)
                 self.stopped.append(wire.wire)
             except BridgeError as error:
                 self.problems.append(str(error))
-        for home in filter(None, homes):  # after the wires, since a disk can be slow
-            _latch(home, self.problems)
+        for wire in armed:  # after the wires, since a disk can be slow
+            if wire.owner.can_be_assumed and os.path.isdir(os.path.dirname(wire.latch)):
+                self._latch(Path(wire.latch), wire.owner.rights())
 
     def secure_home(self, home: Home, asked: dict[str, Any] | None) -> None:
         """`asked` is the service that was asked already, if it had made itself known by then."""
@@ -101,7 +99,7 @@ class _Stop:
                 note_idle_stop(home)
             if not is_running(home):
                 return
-        _latch(home, self.problems)  # a service that is still starting finds this before it arms
+        self._latch(home.latch, nullcontext())  # a service that is still starting finds this before it arms
         presence, deadline = asked, time.monotonic() + max(CONFIRMATION_S, self._wait_s)
         while not presence and is_running(home):
             if presence := read_presence(home):
@@ -114,13 +112,21 @@ class _Stop:
             self.secure(self.armed())  # it may have armed in the meantime
         self.stopped.append(f"the service in {home.folder}")
 
+    def _latch(self, path: Path, rights: AbstractContextManager[None]) -> None:
+        try:
+            with rights:
+                write_latch(path, REASON)
+                sync_latch(path)
+        except (OSError, ValueError) as error:
+            self.problems.append(f"The latch could not be written to {path}: {error}.")
+
 
 def _sockets(presence: dict[str, Any] | None) -> set[str]:
     return {presence["sockets"]} if presence and not presence["ended"] else set()
 
 
-def emergency_stop(home: Home, wait_s: float = WAIT_S) -> tuple[list[str], list[str]]:
-    """Returns what was stopped, and what went wrong."""
+def emergency_stop(home: Home, wait_s: float = WAIT_S, **about: object) -> tuple[list[str], list[str]]:
+    """Returns what was stopped, and what went wrong. `about` goes into the audit log."""
     stop, presence = _Stop(wait_s), None
     armed = stop.armed()
     with suppress(OSError):  # it comes up again below, once the wires are safe
@@ -131,6 +137,8 @@ def emergency_stop(home: Home, wait_s: float = WAIT_S) -> tuple[list[str], list[
         stop.secure_home(home, presence)
     except OSError as error:
         stop.problems.append(f"STOP NOT CONFIRMED in {home.folder}: {error.strerror}.")
+    outcome = "failed" if stop.problems else "done"
+    audit(home, "estop", stopped=stop.stopped, problems=stop.problems, outcome=outcome, **about)
     return stop.stopped, stop.problems
 
 
@@ -139,12 +147,7 @@ def main(arguments: list[str]) -> int:
     with suppress(ValueError, IndexError):
         asked = float(arguments[arguments.index("--wait") + 1])
         wait_s = asked if 0 < asked <= 60 else WAIT_S
-    home = Home()
-    stopped, problems = emergency_stop(home, wait_s)
-
-    from hil.audit import audit
-
-    audit(home, "estop", stopped=stopped, problems=problems, outcome="failed" if problems else "done")
+    stopped, problems = emergency_stop(Home(), wait_s)
     for problem in problems:
         print(f"hil: {problem}", file=sys.stderr)
     if "--json" in arguments:

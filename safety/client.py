@@ -22,7 +22,11 @@ class Client:
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         self._socket.setsockopt(zmq.LINGER, 0)
         self._socket.setsockopt(zmq.RECONNECT_IVL, 10)
-        self._socket.connect(address(folder, channel))
+        try:
+            self._socket.connect(address(folder, channel))
+        except BaseException:
+            self.close()
+            raise
 
     def __enter__(self) -> "Client":
         return self

@@ -1,6 +1,5 @@
 """The operator's controls on the state machine, and what follows from each change of state."""
 
-import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,8 +12,8 @@ from safety.core.codes import NO_INDEX, Cause, Reaction, State
 from safety.core.commands import publish
 from safety.core.records import Record, as_floats, field_view
 from safety.events import Names
-from safety.latch import read_latch, write_latch
 from safety.messages import VALID_S, Message
+from safety.quick_latch import QuickLatch
 from safety.requests import Refusal, Request
 from safety.wire import HeldWire
 
@@ -64,8 +63,9 @@ class Controls:
             field_view(world, "guard.events")[0],
             field_view(world, "tick.sensed.time_s"),
         )
-        self._names, self._latch, self._record, self._arming_problem = names, latch, record, arming_problem
-        self.wire = HeldWire(drives, self._command, demands, sockets, listen_only, self._link_failed)
+        self._names, self._record, self._arming_problem = names, record, arming_problem
+        self._latch = QuickLatch(latch)
+        self.wire = HeldWire(drives, self._command, demands, sockets, latch, listen_only, self._link_failed)
         self.state = State.DISARMED
         self.reason = "listening only" if listen_only else "waiting for `hil arm`"
         self.last_intervention: Message | None = None
@@ -102,13 +102,14 @@ class Controls:
         return {}
 
     def torque_off(self, reason: str) -> None:
-        """Disarm at once, without a latch."""
+        """Disarm at once, without a latch, for the run to end."""
         self._command[:] = 0.0
         self.wire.write(time.monotonic())
         machine.disarm(self._g)
         if not self._latched:
             self.reason = reason
         self._conclude(None)
+        self._latch.close()
 
     def _conclude(self, action: str | None) -> None:
         publish(self._g, self._result)
@@ -127,6 +128,10 @@ class Controls:
             raise Refusal(problem)
         self.blocked = True
         self.wire.check()
+        try:
+            self._latch.prepare()
+        except OSError as error:
+            raise Refusal(self._latch_problem() or f"a trip could not be latched: {error}") from None
         self._record({"kind": "operator", "action": "arm", "flying": flying})
         self.reason = "asked to arm"
 
@@ -166,7 +171,8 @@ class Controls:
             if self._latched and (problem := self._violation()):
                 return f"the cause persists: {problem}"
             machine.reset(self._g)
-            self._latch.unlink(missing_ok=True)
+            if not machine.is_armed(self._g):  # a running rig has no latch, and cannot wait for a disk
+                self._latch.clear()
             if self._latched:
                 self._latched, self.reason = False, "reset; waiting for `hil arm`"
             self._record({"kind": "operator", "action": "reset"})
@@ -182,7 +188,7 @@ class Controls:
             raise Refusal("another arming or reset is under way")
 
     def _latch_problem(self) -> str | None:
-        reason = self.reason if self._latched else read_latch(self._latch)
+        reason = self.reason if self._latched else self._latch.read()
         return reason and f"a stop is latched: {reason}. Clear it with `hil reset`"
 
     def _violation(self) -> str | None:
@@ -206,15 +212,14 @@ class Controls:
             pending.request.reply(reply)
 
     def follow_up(self) -> None:
-        """After the drives have their command: record what happened, and write the latch."""
+        """After the drives have their command: record what happened, and set the latch."""
         for row in self._events[: self._event_count[0]].tolist():
             event = self._names.intervention(*row)
             if row[0] == Cause.LINK:
                 event["text"] += f": {self.wire.failure}"
             if row[1] >= Reaction.BRAKE and not self._latched:
                 self._latched, self.reason, self._last_stop_at = True, event["text"], time.monotonic()
-                with contextlib.suppress(OSError):  # this run stays latched even if the disk fails
-                    write_latch(self._latch, self.reason)
+                self._latch.set(self.reason)
             self.last_intervention = {**event, "time_s": float(self._time[0])}
             self._record(event)
         self._event_count[0] = 0

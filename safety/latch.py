@@ -1,29 +1,41 @@
-"""The latch on disk, which outlives the processes. `hil estop` imports this, so it stays light."""
+"""The latch file, which outlives the processes. `hil estop` imports this, so it stays light."""
 
 import json
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 FORMAT = 1
 
 
-def write_latch(path: Path, reason: str) -> None:
-    """The first reason stays. The file's existence is the latch, so even a full disk can hold one."""
-    try:
-        file = path.open("x", encoding="utf-8")
-    except FileExistsError:
-        return
-    with file:
+def _create(path: Path, reason: str) -> None:
+    with suppress(FileExistsError), path.open("x", encoding="utf-8") as file:
         json.dump({"format": FORMAT, "reason": reason, "time": time.strftime("%Y-%m-%dT%H:%M:%S%z")}, file)
 
 
+def write_latch(path: Path, reason: str) -> None:
+    """The first reason on disk stays. The file's existence is the latch, so even a full disk can hold one."""
+    if not path.is_symlink():
+        _create(path, reason)
+        return
+    # An armed supervisor's link into memory, which may be the latch already and so must never be missing.
+    draft = path.with_suffix(f".{os.urandom(4).hex()}")
+    try:
+        _create(draft, reason)
+    finally:
+        with suppress(FileNotFoundError):
+            draft.replace(path)
+
+
 def sync_latch(path: Path) -> None:
-    """Make it survive a power cut. This can take long, so the supervisor leaves it to others."""
+    """Make it survive a power cut. This can take long."""
     for name in (path, path.parent):
-        descriptor = os.open(name, os.O_RDONLY)
-        os.fsync(descriptor)
-        os.close(descriptor)
+        descriptor = os.open(name, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def read_latch(path: Path) -> str | None:

@@ -1,6 +1,8 @@
 """The drives as the supervisor holds them: failures become stops, and every arming is on record until undone."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from firmware_bridge import wires
 from firmware_bridge.drives import Array, Demands, Drives, Feedback
@@ -17,11 +19,14 @@ class HeldWire:
         command: Array,
         demands: Demands,
         sockets: str,
+        latch: Path,
         listen_only: bool,
         on_failure: Callable[[str], None],
     ) -> None:
         self.drives, self.listen_only = drives, listen_only
-        self._command, self._demands, self._sockets, self._on_failure = command, demands, sockets, on_failure
+        self._command, self._demands, self._on_failure = command, demands, on_failure
+        self._sockets, self._latch = sockets, latch
+        self._recorded: dict[str, Any] | None = None  # kept, because a replugged port may have another name
         # True from before an arming until feedback confirms that every drive is disabled again.
         self.live = False
         self.failure: str | None = None
@@ -75,15 +80,18 @@ class HeldWire:
     def record_arming(self) -> None:
         try:
             if recipe := self.drives.stop_recipe():
-                wires.record_armed(recipe, self._sockets)
+                wires.record_armed(recipe, self._sockets, str(self._latch))
+                if self._recorded and self._recorded["name"] != recipe["name"]:
+                    wires.clear_armed(self._recorded)
+                self._recorded = recipe
         except BridgeError as error:
             raise Refusal(str(error)) from None
         self.live = True
 
     def confirm_disabled(self, since_s: float) -> None:
         """Look at feedback that is newer than the disable, which went out `since_s` ago."""
-        feedback = self.drives.feedback
-        if (feedback[Feedback.ENABLED] == 0).all() and (feedback[Feedback.AGE] < since_s).all():
+        if self.drives.all_disabled() and (self.drives.feedback[Feedback.AGE] < since_s).all():
             self.live = False
-            if recipe := self.drives.stop_recipe():
-                wires.clear_armed(recipe)
+            if self._recorded:
+                wires.clear_armed(self._recorded)
+                self._recorded = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from hil.audit import audit, audited
+from hil.audit import audited
 from hil.dashboard.charts import Json
 from hil.errors import Refused
 from hil.estop import emergency_stop
@@ -14,10 +14,7 @@ VIA = "dashboard"
 
 
 def _estop(home: Home, body: Json) -> str:
-    stopped, problems = emergency_stop(home)
-    audit(
-        home, "estop", stopped=stopped, problems=problems, outcome="failed" if problems else "done", via=VIA
-    )
+    stopped, problems = emergency_stop(home, via=VIA)
     if problems:
         raise Refused(" ".join(problems))
     return (

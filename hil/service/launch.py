@@ -20,6 +20,7 @@ import numpy as np
 
 from firmware_bridge import wires
 from firmware_bridge.drives import Array
+from firmware_bridge.takeover import take_wire
 from hil.audit import audit
 from hil.errors import BadInput, Refused
 from hil.home import Home
@@ -249,7 +250,7 @@ class Service:
             supervisor.wait()
             for armed in wires.armed_wires():
                 if armed.pid == supervisor.pid:
-                    wires.take_wire(armed)
+                    take_wire(armed)
             raise Refused("Interrupted.") if self._interrupted_at else self._failure("supervisor")
         return {**json.loads(line), "log": self.plan.log}
 

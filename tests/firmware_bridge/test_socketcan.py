@@ -4,22 +4,25 @@ import json
 import os
 import subprocess
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import can
 import pytest
 
-from firmware_bridge import wires
-from firmware_bridge.drives import LinkError
+from firmware_bridge import takeover, wires
+from firmware_bridge.drives import Command, Feedback, LinkError
 from firmware_bridge.links.link import EXTENDED, REMOTE
 from firmware_bridge.links.socketcan import BUS_OFF, SocketCanLink
 from firmware_bridge.native.messages import Messages
-from firmware_bridge.registry import open_drives
-from tests.support.bench import demands_for
-from tests.support.emulated import PATIENT_RIG, drive_at, emulated, hil, started, status_when, wait_for
+from firmware_bridge.registry import PROTOCOLS, load_protocol, open_drives
+from tests.support.bench import NAMEPLATE, Bench
+from tests.support.emulated import wait_for
+from tests.support.service import PATIENT_RIG, hil, started, status_when
 
 pytestmark = [pytest.mark.socketcan, pytest.mark.timeout(3000)]
 PATIENCE_S = 1200
+ONE = ("motor",)
 # Compiling would take the virtual machine many minutes.
 UNCOMPILED = """
 import dataclasses
@@ -87,15 +90,24 @@ def test_c7_a_down_interface_is_named_and_works_again_when_up(link):
     assert link.send([(1, b"")])
 
 
-def test_the_driver_runs_over_can0_and_take_wire_stops_what_it_left_armed():
-    with emulated("can0", names=("motor",)) as emulator:
-        with closing(open_drives("can0", {}, ("motor",), Path())) as drives:
-            assert [f for f in drives.preflight(demands_for(("motor",), rate_hz=1.0)) if not f.passed] == []
-            wires.record_armed(drives.stop_recipe(), "")
-            drive_at(drives, 5.0)
-        assert emulator.device.applied.any()
-        wires.take_wire(wires.armed_wires()[0], patience_s=10)
-        assert not emulator.device.applied.any()
+@pytest.mark.parametrize("protocol", [name for name in PROTOCOLS if load_protocol(name).over_can])
+def test_each_driver_runs_over_can0_and_take_wire_stops_what_it_left_armed(protocol, monkeypatch):
+    """In lock-step, since the virtual machine is too slow for a drive's broadcasts in real time."""
+    # Only a disable frame can explain a stop within the patience below.
+    link = {"protocol": protocol, "drives": {"motor": {"timeout_s": 1.0} if protocol == "cia402" else {}}}
+    with closing(SocketCanLink("can0", 500_000)) as device_link:
+        with closing(open_drives("can0", link, ONE, Path())) as drives:
+            bench = Bench(link, ONE, nameplate=replace(NAMEPLATE, timeout_s=1.0))
+            bench.device.link, bench.host, drives.clock = device_link, drives, bench
+            bench.arm().run(0.3, torque=5.0)
+            assert bench.device.applied[Command.TORQUE] == pytest.approx(5.0, abs=0.2)
+            assert drives.feedback[Feedback.SPEED] == pytest.approx(
+                bench.plant.feedback[Feedback.SPEED], rel=0.1
+            )
+            wires.record_armed(drives.stop_recipe(), "", "")
+        monkeypatch.setattr(takeover, "Clock", lambda: bench)
+        takeover.take_wire(wires.armed_wires()[0], patience_s=0.25)
+        assert not bench.device.applied.any()
         assert wires.armed_wires() == []
 
 
@@ -118,13 +130,13 @@ def test_hil_run_drives_hil_emulate_and_estop_and_link_down_each_stop_it(tmp_pat
             assert drive_state()[1:] == [1, 0]
             assert [armed.wire for armed in wires.armed_wires()] == ["can0"]
 
-            assert hil("estop", "--wait", "60").returncode == 0
+            hil("estop", "--wait", "60")
             assert drive_state()[1:] == [0, 0]
             assert status_when(lambda status: status["state"] == "stopped")["disabled"]
 
-            assert hil("reset").returncode == 0
+            hil("reset")
             assert drive_state()[1:] == [0, 0]
-            assert hil("arm", "--flying").returncode == 0
+            hil("arm", "--flying")
             status_when(driving, PATIENCE_S, run)
 
             set_can0("down")

@@ -5,17 +5,19 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
+import can
 import pytest
 
 from firmware_bridge import wires
 from firmware_bridge.drives import LinkError
-from firmware_bridge.registry import open_drives
-from tests.support.bench import NAMES, demands_for
-from tests.support.emulated import drive_at, emulated
+from firmware_bridge.owner import Owner
+from firmware_bridge.takeover import end_supervisor, take_wire
+from tests.support.emulated import emulated, leave_armed
 
+STRANGER = Owner(54321, 54321)
+as_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can play another user")
 ROOT = Path(__file__).parents[2]
 FROZEN_SUPERVISOR = """
 import signal, sys
@@ -25,7 +27,7 @@ from tests.support.bench import NAMES, demands_for
 from tests.support.emulated import drive_at
 drives = registry.open_drives(sys.argv[1], {}, NAMES, Path())
 drives.preflight(demands_for())
-wires.record_armed(drives.stop_recipe(), "ipc://control")
+wires.record_armed(drives.stop_recipe(), "ipc://control", "")
 drive_at(drives, 5.0)
 print("armed", flush=True)
 signal.pause()
@@ -33,18 +35,11 @@ signal.pause()
 ESTOP = """
 import sys
 from firmware_bridge import wires
+from firmware_bridge.takeover import take_wire
 for armed in wires.armed_wires():
-    wires.take_wire(armed)
+    take_wire(armed)
 assert not {"numpy", "can", "cantools", "pydantic"} & set(sys.modules)
 """
-
-
-def leave_armed(target):
-    with closing(open_drives(target, {}, NAMES, Path())) as drives:
-        drives.preflight(demands_for())
-        wires.record_armed(drives.stop_recipe(), "ipc://control")
-        drive_at(drives, 5.0)
-        return drives.stop_recipe()
 
 
 def rewrite(armed, **changes):
@@ -76,10 +71,10 @@ def test_a_process_that_only_has_the_recorded_pid_is_left_alone():
         try:
             leave_armed(f"slcan:{emulator.name}")
             armed = rewrite(wires.armed_wires()[0], pid=bystander.pid, start_time=1)
-            wires.take_wire(armed)
+            take_wire(armed)
             assert not emulator.device.applied.any()
-            wires.take_wire(
-                armed._replace(start_time=wires._start_time(bystander.pid), owner=os.getuid() + 1)
+            end_supervisor(
+                armed._replace(start_time=wires.start_time(bystander.pid), owner=Owner(os.getuid() + 1, 0))
             )
             assert bystander.poll() is None
         finally:
@@ -88,10 +83,10 @@ def test_a_process_that_only_has_the_recorded_pid_is_left_alone():
 
 def test_an_unconfirmed_stop_is_loud_and_keeps_the_record():
     with emulated() as emulator:
-        recipe = leave_armed(emulator.name)
+        recipe = leave_armed(emulator.name).recipe
         emulator.wire.commands.fault = "dropped"
         with pytest.raises(LinkError, match=r"STOP NOT CONFIRMED.*left and right.*WIRED EMERGENCY STOP"):
-            wires.take_wire(wires.armed_wires()[0], patience_s=0.1)
+            take_wire(wires.armed_wires()[0], patience_s=0.1)
         assert len(wires.armed_wires()) == 1
         wires.clear_armed(recipe)
         wires.clear_armed(recipe)
@@ -105,7 +100,7 @@ def test_a_damaged_record_is_loud_too(text):
     (folder / "can0.0.armed").write_text(text)
     (armed,) = wires.armed_wires()
     with pytest.raises(LinkError, match=r"NOT CONFIRMED on can0.*damaged"):
-        wires.take_wire(armed)
+        take_wire(armed)
 
 
 def test_the_folder_is_shared_by_all_users_and_a_lock_ends_with_its_holder():
@@ -123,5 +118,48 @@ def test_a_pseudo_terminal_that_was_made_anew_is_not_written_to():
         leave_armed(emulator.name)
         (armed,) = wires.armed_wires()
         with pytest.raises(LinkError, match="pseudo-terminal was closed"):
-            wires.take_wire(armed._replace(recipe={**armed.recipe, "pty_created": 1}))
+            take_wire(armed._replace(recipe={**armed.recipe, "pty_created": 1}))
         assert emulator.device.applied.any()
+
+
+def as_recorded_by(owner):
+    os.chown(wires.armed_wires()[0].path, *owner)
+    return wires.armed_wires()[0]
+
+
+@as_root
+@pytest.mark.parametrize("operator", [0, 12345])
+def test_a_record_sends_frames_only_to_a_port_that_its_owner_could_write_to(operator, monkeypatch):
+    dialout, identity = 23456, (os.getresuid(), os.getresgid(), os.getgroups())
+    with emulated() as emulator:
+        os.chown(emulator.name, 0, dialout)
+        os.chmod(emulator.name, 0o660)
+        leave_armed(emulator.name)
+        assert wires.armed_wires()[0].owner == (0, dialout)
+        monkeypatch.setattr(os, "getuid", lambda: operator)
+        with pytest.raises(LinkError, match=r"NOT CONFIRMED.*user 54321, who may not write"):
+            take_wire(as_recorded_by(STRANGER))
+        assert emulator.device.applied.any()
+        take_wire(as_recorded_by(STRANGER._replace(group=dialout)))
+        assert not emulator.device.applied.any()
+    assert (os.getresuid(), os.getresgid(), os.getgroups()) == identity
+
+
+@as_root
+def test_an_adapter_is_opened_with_the_rights_of_the_records_owner(monkeypatch):
+    with emulated("virtual:bench") as emulator:
+        leave_armed("virtual:bench")
+        armed, opened_by, bus = as_recorded_by(STRANGER), [], can.Bus
+        monkeypatch.setattr(can, "Bus", lambda *a, **k: opened_by.append(os.geteuid()) or bus(*a, **k))
+        with monkeypatch.context() as patch, pytest.raises(LinkError, match="sudo hil estop"):
+            patch.setattr(os, "getuid", lambda: 12345)
+            take_wire(armed)
+        take_wire(armed)
+        assert opened_by == [STRANGER.user]
+        assert not emulator.device.applied.any()
+
+
+def test_an_adapter_costs_no_import_of_what_only_log_files_need():
+    code = "from firmware_bridge.links.target import *; open_link(Wire('virtual', 'x', '', 1, 1)).close()"
+    code += "; import sys; assert not {'asammdf', 'pandas'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT)

@@ -1,14 +1,20 @@
 """The second stop path, on emulated drives whose own time-out is too long to explain a stop (S2)."""
 
+import json
+import os
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from firmware_bridge.drives import Command
 from hil.commissioning.bench import nameplates
+from hil.estop import emergency_stop
+from hil.home import Home
 from hil.plant import SimulatedPlant
 from hil.rigs.rig import load_rig
-from tests.support.emulated import emulated, wait_for
+from tests.support.emulated import emulated, leave_armed, wait_for
 from tests.support.service import Running, hil, hil_json
 
 TIMEOUT_S = 16.0
@@ -58,3 +64,37 @@ def test_s2_estop_fails_loudly_when_the_drives_do_not_confirm(bench):
     emulator, _ = bench
     emulator.wire.commands.fault = "dropped"
     assert "WIRED EMERGENCY STOP" in hil("estop", status=1).stderr
+
+
+def test_no_damaged_record_keeps_a_sound_one_from_being_stopped(tmp_path):
+    (too_long := tmp_path / ("x" * 200)).mkdir()
+    with emulated() as emulator:
+        path = Path(leave_armed(emulator.name, tmp_path / "latch.json").path)
+        record = json.loads(path.read_text())
+        recipe = record["recipe"]
+        damages = [
+            {"wire": recipe["wire"] | {"framing": "none"}},
+            {"wire": recipe["wire"] | {"channel": 5}},
+            {"drives": {}},
+            {"drives": {"left": recipe["drives"]["left"] | {"rounds": []}}},
+        ]
+        for number, damage in enumerate(damages):
+            damaged = {"control_address": str(too_long), "latch": "", "recipe": recipe | damage}
+            path.with_name(f"!{number}.armed").write_text(json.dumps(record | damaged))
+        stopped, problems = emergency_stop(Home())
+        assert not emulator.device.applied.any()
+    assert (stopped, ["damaged" in problem for problem in problems]) == ([emulator.name], [True] * 4)
+    assert (tmp_path / "latch.json").exists()
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can play another user")
+@pytest.mark.parametrize("folder_owner", [54321, 0])
+def test_root_stops_another_users_wire_and_latches_only_where_that_user_could(folder_owner):
+    with emulated() as emulator, tempfile.TemporaryDirectory() as folder:
+        os.chown(folder, folder_owner, -1)
+        os.chown(emulator.name, 54321, -1)
+        os.chown(leave_armed(emulator.name, latch := Path(folder, "latch.json")).path, 54321, 54321)
+        stopped, problems = emergency_stop(Home())
+        assert stopped == [emulator.name]
+        assert not emulator.device.applied.any()
+        assert (latch.exists(), not problems) == (folder_owner != 0,) * 2

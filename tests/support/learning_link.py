@@ -2,19 +2,16 @@
 
 import json
 import socket
-import sys
 import threading
 import time
 from contextlib import contextmanager
-from unittest import mock
 
 import pytest
 
-from hil.cli.app import main
 from hil.node.messages import parse_address
 from hil.service.operator import Operator
 from hil.simulator import Simulation
-from tests.support.logs import blank_run, rows_of, write_log
+from tests.support.logs import blank_run, rows_of, run_command, write_log
 
 
 def free_address():
@@ -49,10 +46,9 @@ def simulated_log(folder, rig, residual=None):
 
 def invoke(capsys, *words):
     """A `hil` command in this process: its exit status, its output (parsed, with --json) and its errors."""
-    with mock.patch.object(sys, "argv", ["hil", *map(str, words)]), pytest.raises(SystemExit) as ended:
-        main()
-    out, err = capsys.readouterr()
-    return ended.value.code or 0, json.loads(out) if "--json" in words and out else out, err
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        status, out, err = run_command(monkeypatch, capsys, *words)
+    return status, json.loads(out) if "--json" in words and out else out, err
 
 
 class Script:

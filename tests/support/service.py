@@ -5,7 +5,8 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from hil.errors import Refused
@@ -13,8 +14,10 @@ from hil.home import Home
 from hil.service.operator import Operator
 from tests.support.emulated import wait_for
 
-# So long that no loaded machine reaches them by accident.
+# So long that no loaded machine, nor a virtual one, reaches them by accident.
 PATIENT = ("--set", "limits.hold_s=2", "--set", "limits.feedback_age_s=2")
+PATIENT_RIG = ["--rig", "single-drive", "--set", "limits.hold_s=6", "--set", "limits.feedback_age_s=6"]
+PATIENT_RIG += ["--set", "limits.arming_s=60"]
 HIL = (sys.executable, "-P", "-m", "hil")
 
 
@@ -27,6 +30,30 @@ def hil(*arguments, status=0, **options):
 
 def hil_json(*arguments, **options):
     return json.loads(hil(*arguments, "--json", **options).stdout)
+
+
+@contextmanager
+def started(*arguments, **how):
+    """A `hil` command in the background."""
+    with subprocess.Popen([*HIL, *arguments], **{"stdout": subprocess.PIPE, "text": True, **how}) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            process.send_signal(signal.SIGCONT)
+
+
+def status_when(condition, patience_s=240.0, process=None):
+    """The service's status, once it meets the condition."""
+
+    def met():
+        assert process is None or process.poll() is None, "the command has ended"
+        time.sleep(0.1)
+        with suppress(Refused), Operator(Home()) as operator:
+            status = operator.status()
+            return status if condition(status) else None
+
+    return wait_for(met, patience_s)
 
 
 def is_alive(pid):

@@ -17,7 +17,8 @@ from hil.config import bundled_rigs
 from hil.errors import BadInput
 from hil.rigs.rig import load_rig
 from hil.world import new_world
-from tests.support.emulated import PATIENT_RIG, emulated, hil, started, status_when, wait_for
+from tests.support.emulated import emulated, wait_for
+from tests.support.service import PATIENT_RIG, hil, started, status_when
 
 
 def push_and_coast(torque=1.0, speed=1.0, position=1.0):

@@ -9,7 +9,8 @@ import pytest
 from firmware_bridge import wires
 from firmware_bridge.drives import Feedback
 from hil.recording import open_run
-from tests.support.emulated import PATIENT_RIG, emulated, hil, started, status_when
+from tests.support.emulated import emulated
+from tests.support.service import PATIENT_RIG, hil, started, status_when
 
 
 def test_a_run_starts_disarmed_and_estop_takes_the_wire_from_a_frozen_supervisor(tmp_path):
@@ -19,11 +20,11 @@ def test_a_run_starts_disarmed_and_estop_takes_the_wire_from_a_frozen_supervisor
         with started("run", *options, "--cycle", str(trace), "--policy", "none") as run:
             assert status_when(lambda status: status["tick"] > 2)["state"] == "disarmed"
             assert wires.armed_wires() == []
-            assert "in use by another hil" in hil("check", *options).stdout
-            assert hil("arm").returncode == 0
+            assert "in use by another hil" in hil("check", *options, status=1).stdout
+            hil("arm")
             status = status_when(lambda status: status["speed"][0] > 1 and status["torque"][0] > 1)
             os.kill(status["pids"]["supervisor"], signal.SIGSTOP)
-            assert hil("estop").returncode == 0
+            hil("estop")
             assert run.wait(60) == 1
         assert wires.armed_wires() == []
         findings = {f["check"]: f for f in json.loads(hil("check", *options, "--json").stdout)["findings"]}
@@ -42,7 +43,7 @@ def test_listen_only_records_and_transmits_nothing():
             "run", "--target", emulator.name, *PATIENT_RIG, "--listen-only", "--duration", "600"
         ) as run:
             status = status_when(lambda status: status["speed"][0] > 0 and status["tick"] > 10)
-            assert "only listens" in hil("arm").stderr
+            assert "only listens" in hil("arm", status=1).stderr
             run.terminate()
             run.wait(60)
         assert heard == []

@@ -13,7 +13,7 @@ from hil.lifecycle.selection import Selection
 from hil.recording import open_run
 from hil.rigs.rig import load_rig
 from hil.service.plan import RunOptions
-from tests.support.emulated import PATIENT_RIG, hil, started, status_when
+from tests.support.service import PATIENT_RIG, hil, started, status_when
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_the_service_learns_as_the_simulator_does_and_runs_the_table(options):
 
 
 def test_rollback_fades_the_table_out_of_a_running_service(options):
-    assert hil("ilc", *options, "--trials", "2").returncode == 0
+    hil("ilc", *options, "--trials", "2")
     with started("run", *options, "--feedforward", "active", "--duration", "600") as run:
         status_when(lambda status: status["time_s"] > 2, process=run)
         result = json.loads(hil("ilc", "rollback", *options[: options.index("--policy")], "--json").stdout)
@@ -52,11 +52,11 @@ def test_rollback_fades_the_table_out_of_a_running_service(options):
 
 
 def test_a_trip_ends_the_series_and_stays_latched(options):
-    done = hil("ilc", *options, "--target", "sim", "--set", "plant.model.load_torque_nm=200")
+    done = hil("ilc", *options, "--target", "sim", "--set", "plant.model.load_torque_nm=200", status=1)
     result = json.loads(done.stdout)
     assert (done.returncode, result["mae"], result["feedforward"]) == (1, [], None)
     assert "trial 1 was not completed" in result["halted"]
-    assert "latched" in hil("ilc", *options, "--target", "sim").stderr
+    assert "latched" in hil("ilc", *options, "--target", "sim", status=1).stderr
 
 
 @pytest.mark.parametrize("action", ["stop", "estop", "rollback"])
@@ -73,7 +73,7 @@ def test_on_a_wire_only_arm_moves_the_rig_and_stop_ends_the_series(options):
         options += ["--target", emulator.stdout.readline().strip()]
         with started("ilc", *options) as series:
             assert status_when(lambda status: status["tick"] > 20, process=series)["state"] == "disarmed"
-            assert hil("stop").returncode == 0
+            hil("stop")
             assert "an operator ran `hil stop`" in json.loads(series.communicate(timeout=120)[0])["halted"]
         result = json.loads(hil("ilc", *options, "--arm", "--trials", "2").stdout)
     first, second = (open_run(log) for log in result["logs"])

@@ -16,9 +16,9 @@ from hil.service.plan import RunOptions
 from policies.policy import SIZE_MAX_BYTES
 from policies.store import Stage
 from policies.versions import id_of
-from tests.support.emulated import PATIENT_RIG, started, status_when
 from tests.support.learning_link import Script, free_address, invoke, serving
 from tests.support.networks import constant_policy, random_policy
+from tests.support.service import PATIENT_RIG, started, status_when
 from tools.link_campaign import campaign
 
 
