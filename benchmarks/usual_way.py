@@ -22,14 +22,16 @@ import numpy as np
 import zmq
 
 from hil.bench.floor import distribution
-from safety.realtime import LOOP_PRIORITY, SUPERVISOR_PRIORITY, become_realtime, tick_threads
+from safety.realtime import LOOP_PRIORITY, SUPERVISOR_PRIORITY, become_realtime
 
 TORQUE_MAX, CURRENT_MAX, SPEED_MAX = np.array([205, 100]), np.array([84, 42]), np.array([359, 449])
 
 
 def grant(privileged, priority):
     if privileged:
-        become_realtime(max(os.sched_getaffinity(0)), priority, tick_threads())
+        core = max(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, {core})  # so that its ZeroMQ threads share the core, which is fastest for it
+        become_realtime(core, priority)
         gc.enable()
 
 

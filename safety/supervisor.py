@@ -10,15 +10,16 @@ from typing import Protocol
 
 from safety.controls import Controls
 from safety.core.codes import State
-from safety.links import LoopLink, RecorderLink
-from safety.realtime import first_deadline, spin_s
+from safety.loop_link import LoopLink
+from safety.realtime import Alarm, first_deadline, spin_s
+from safety.recorder_link import RecorderLink
 from safety.requests import RequestSocket
 
 # In lock-step, only this much silence shows that a process is dead.
 LOCK_STEP_PATIENCE_S = 10.0
 CONFIRMATION_S = 1.0
 # About how long a status request takes with cold caches.
-ORDER_S = 400e-6
+ORDER_S = 200e-6
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP)
 _STDIN = 0
 
@@ -82,7 +83,7 @@ class Supervisor:
             self.interruption = reason
             self._controls.torque_off(reason)
 
-    def _serve(self, timeout_s: float, orders_until: float = inf) -> bool:
+    def _serve(self, timeout_s: float | None, orders_until: float = inf) -> bool:
         """Sleep until something asks for attention, and give it. False once the run is interrupted.
 
         An order that comes after `orders_until` is left waiting. A stop never is.
@@ -110,8 +111,7 @@ class Supervisor:
 
     def wait_for_loop(self) -> bool:
         """It may be compiling, so there is no time-out: `hil run` sees if it dies."""
-        self._loop.receive(inf, self._serve_stops)
-        return self._loop.ready is not None
+        return self._loop.accept(self._serve_stops)
 
     def run(self) -> None:
         try:
@@ -127,20 +127,23 @@ class Supervisor:
             self._controls,
             self._serve,
         )
-        origin = first_deadline(monotonic())
+        alarm, origin = Alarm(), first_deadline(monotonic())
+        self._watched.append(alarm.descriptor)
         tick, slot, last_slot = 0.0, 0, -1
         while True:
             deadline = origin + slot * period
             wake = deadline - spin
             # An order that was left waiting goes first, now that the slack is at its longest.
-            serve(max(0.0, wake - monotonic()), inf if self._orders.may_have_more else wake - ORDER_S)
+            serve(None, inf if self._orders.may_have_more else wake - ORDER_S)
             while (left := wake - monotonic()) > 0.0:
-                serve(left, wake - ORDER_S)
+                alarm.set(left)
+                serve(None, wake - ORDER_S)
             if controls.blocked:
                 # The drives were disabled while an order had the wire, so that time does not count.
                 controls.blocked = False
                 origin = first_deadline(monotonic()) - slot * period
                 continue
+            alarm.set(wake + period - monotonic())
             while (began := monotonic()) < deadline:
                 pass
             # Never catch up: periods that have passed are skipped, and counted.

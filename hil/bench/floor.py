@@ -9,24 +9,25 @@ from time import monotonic
 
 import numpy as np
 
-from hil.service.ticks import QUANTILES
+from hil.service.timing import QUANTILES
 from safety.messages import Message
-from safety.realtime import SUPERVISOR_PRIORITY, become_realtime, first_deadline, spin_s
+from safety.realtime import SUPERVISOR_PRIORITY, Alarm, become_realtime, first_deadline, spin_s
 
 
 def distribution(seconds: object) -> dict[str, float]:
-    values = np.quantile(np.asarray(seconds), [*QUANTILES.values(), 1.0]) * 1e6
-    return dict(zip([*QUANTILES, "max"], values.round(1).tolist(), strict=True))
+    values = np.quantile(np.asarray(seconds), list(QUANTILES.values())) * 1e6
+    return dict(zip(QUANTILES, values.round(1).tolist(), strict=True))
 
 
 def _empty_loop(rate_hz: float, duration_s: float) -> Message:
     period, slots = 1 / rate_hz, round(rate_hz * duration_s)
     lateness, spin = np.zeros(slots), spin_s(period)
-    become_realtime(max(os.sched_getaffinity(0)), SUPERVISOR_PRIORITY, [os.getpid()])
-    origin, slot, ticks = first_deadline(monotonic()), 0, 0
+    become_realtime(max(os.sched_getaffinity(0)), SUPERVISOR_PRIORITY)
+    alarm, origin, slot, ticks = Alarm(), first_deadline(monotonic()), 0, 0
     while slot < slots:
         deadline = origin + slot * period
-        select((), (), (), max(0.0, deadline - spin - monotonic()))
+        alarm.set(deadline - spin - monotonic())
+        select((alarm.descriptor,), (), ())
         while (began := monotonic()) < deadline:
             pass
         lateness[ticks] = began - deadline

@@ -15,7 +15,7 @@ SAMPLES = 4096
 PHASES = {
     "read feedback": ("safety.wire", "HeldWire", "read"),
     "check feedback": ("hil.service.ticks", "RigTicks", "judge_feedback"),
-    "round trip to the loop": ("safety.links", "LoopLink", "exchange"),
+    "round trip to the loop": ("safety.loop_link", "LoopLink", "exchange"),
     "  of which cascade and actor": ("hil.service.controller", "Controller", "tick"),
     "check the answer": ("hil.service.ticks", "RigTicks", "judge_answer"),
     "write the command": ("safety.wire", "HeldWire", "write"),

@@ -9,7 +9,7 @@ from hil.rigs.rig import Rig
 from hil.service.live import configured, live_ranges, out_of_range
 from safety.core.codes import State
 from safety.core.records import Record, as_floats, field_view
-from safety.links import LoopLink
+from safety.loop_link import LoopLink
 from safety.messages import Message
 from safety.requests import Refusal, Request
 

@@ -1,13 +1,11 @@
 """The loop's process. It holds no wire: it answers the supervisor, and ends when that has gone."""
 
 import os
-import select
-from dataclasses import asdict
+from contextlib import closing, suppress
 from pathlib import Path
+from select import select
 
-import msgpack
 import numpy as np
-import zmq
 
 from hil.service.controller import Controller
 from hil.service.plan import Plan
@@ -15,8 +13,9 @@ from policies.errors import PolicyError
 from policies.policy import Policy
 from policies.runtime import Prepared, prepare
 from safety.core.records import as_floats
-from safety.messages import ANSWER, NOTE, READY, REPLY, TICK, Message, address
-from safety.realtime import LOOP_PRIORITY, become_realtime, leave_realtime, tick_threads
+from safety.loop_link import ANSWER, NOTE, REPLY, TICK, SupervisorLink
+from safety.messages import Message
+from safety.realtime import LOOP_PRIORITY, become_realtime, leave_realtime
 
 # The share of a period that the actor may take.
 ACTOR_BUDGET = 0.5
@@ -34,6 +33,33 @@ def _swap(controller: Controller, note: Message) -> Message:
     return {"ok": True}
 
 
+def _launcher_has_gone(timeout_s: float = 0.0) -> bool:
+    """Standard input is a pipe from `hil run`."""
+    return bool(select([_STDIN], [], [], timeout_s)[0]) and not os.read(_STDIN, 1)
+
+
+def _answer_ticks(link: SupervisorLink, controller: Controller, silence_s: float) -> None:
+    """After silence while running, each answer reports `silence_s` until the rig has stopped."""
+    receive, send = link.receive, link.send
+    sensed, answer = controller.sensed.data.cast("B"), controller.answer.data.cast("B")
+    running = as_floats(controller.world, "tick", "sensed", "running")
+    lost = as_floats(controller.world, "tick", "answer", "supervisor_lost")
+    while True:
+        kind, body = receive()
+        if kind == TICK:
+            sensed[:] = body
+            controller.tick()
+            if not running[0]:
+                lost[0] = 0.0
+            send(ANSWER, answer)
+        elif kind == NOTE:
+            send(REPLY, {"note": body["note"], **_swap(controller, body)})
+        elif _launcher_has_gone():
+            return
+        elif running[0]:
+            lost[0] = silence_s
+
+
 def main(plan: Plan) -> None:
     rig, fast = plan.load_rig(), plan.options.fast
     budget_s = np.inf if fast else ACTOR_BUDGET * rig.period_s
@@ -44,38 +70,12 @@ def main(plan: Plan) -> None:
         weights = prepare(Policy.load(plan.admission["file"]))
         controller.swap(weights, not plan.admission["share"], plan.admission["exploring"])
 
-    socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.PAIR)
-    socket.setsockopt(zmq.LINGER, 0)
-    socket.setsockopt(zmq.RECONNECT_IVL, 5)
     silence_s = 2 * rig.limits.hold_s
-    socket.setsockopt(zmq.RCVTIMEO, round(1000 * silence_s))
-    socket.connect(address(plan.sockets, "loop"))
-    granted = become_realtime(plan.core, 0 if fast else LOOP_PRIORITY, tick_threads())
-
-    pack, unpack, send, receive = msgpack.Packer().pack, msgpack.unpackb, zmq.backend.Socket.send, socket.recv
-    sensed, answer = controller.sensed.data.cast("B"), (ANSWER, controller.answer.data.cast("B"))
-    running = as_floats(controller.world, "tick", "sensed", "running")
-    lost = as_floats(controller.world, "tick", "answer", "supervisor_lost")
-    send(socket, pack((READY, asdict(granted))))
-    silent = False
-    while True:
-        try:
-            kind, body = unpack(receive())
-        except zmq.Again:
-            # Standard input is a pipe from `hil run`.
-            if select.select([_STDIN], [], [], 0)[0] and not os.read(_STDIN, 1):
-                return
-            if running[0] and not fast:
-                silent, lost[0] = True, silence_s
-            continue
-        if kind == TICK:
-            sensed[:] = body
-            controller.tick()
-            if silent and not running[0]:
-                silent, lost[0] = False, 0.0
-            send(socket, pack(answer))
-        elif kind == NOTE:
-            send(socket, pack((REPLY, {"note": body["note"], **_swap(controller, body)})))
-        else:
-            leave_realtime()
+    link = SupervisorLink(plan.sockets, silence_s)
+    become_realtime(plan.core, 0 if fast else LOOP_PRIORITY)
+    while not link.connect():
+        if _launcher_has_gone(0.005):
             return
+    with closing(link), suppress(ConnectionError):
+        _answer_ticks(link, controller, 0.0 if fast else silence_s)
+    leave_realtime()

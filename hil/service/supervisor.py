@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 import zmq
 
-from firmware_bridge.drives import Feedback
 from hil.home import Home
 from hil.recording.settings import disk_problem
 from hil.reference import Reference
@@ -23,14 +22,16 @@ from hil.world import repeats_smoothly
 from safety.controls import STATE_NAMES, Controls
 from safety.core.codes import Cause, State
 from safety.core.records import as_floats, field_view
-from safety.links import LoopLink, RecorderLink
+from safety.loop_link import LoopLink
 from safety.messages import CONTROL_BYTES_MAX, STOP_BYTES_MAX, Message, address
-from safety.realtime import SUPERVISOR_PRIORITY, become_realtime, leave_realtime, tick_threads
+from safety.realtime import SUPERVISOR_PRIORITY, become_realtime, leave_realtime
+from safety.recorder_link import RecorderLink
 from safety.requests import Handler, Refusal, Request, RequestSocket
 from safety.supervisor import Schedule, Supervisor
 
 _WATCHED = {
     "tick.sensed": "tick time_s trace_s authority reference output",
+    "tick.sensed.drives": "torque speed age",
     "tick.result": "overridden",
     "guard": "interventions locked_out standstill latch",
     "totals": "error ticks",
@@ -51,10 +52,9 @@ class Assembly:
         self._at = {
             name: field_view(w, f"{part}.{name}") for part, keys in _WATCHED.items() for name in keys.split()
         }
-        self._drives = as_floats(w, "tick", "sensed", "drives").reshape(len(Feedback), -1)
 
         views = (as_floats(w, "tick", part).data.cast("B") for part in ("sensed", "answer"))
-        self.loop = stack.enter_context(closing(LoopLink(address(plan.sockets, "loop"), *views)))
+        self.loop = stack.enter_context(closing(LoopLink(plan.sockets, *views)))
         self.adjustments = Adjustments(rig, w, self.loop, self.record, plan.admission)
         self.ticks.between.append(self.adjustments.glide)
         self.controls = controls = Controls(
@@ -132,15 +132,10 @@ class Assembly:
         return {}
 
     def status(self, request: Request | None = None) -> Message:
-        at, controls, drives = (
-            {name: view[0].tolist() for name, view in self._at.items()},
-            self.controls,
-            self._drives,
-        )
-        running, fresh = (
-            controls.state == State.RUNNING,
-            drives[Feedback.AGE] <= self.rig.limits.feedback_age_s,
-        )
+        """Plain lists throughout: with cold caches, each numpy operation takes a tenth of a 4 kHz period."""
+        at, controls = {name: view.tolist()[0] for name, view in self._at.items()}, self.controls
+        running, age_max_s = controls.state == State.RUNNING, self.rig.limits.feedback_age_s
+        drives = zip(at["age"], at["speed"], at["standstill"], strict=True)
         return {
             "state": STATE_NAMES[controls.state],
             "reason": controls.reason,
@@ -148,10 +143,10 @@ class Assembly:
             "tick": int(at["tick"]),
             "policy": self.adjustments.terms["policy"],
             "residual_active": running and at["authority"] > 0 and not at["overridden"],
-            "torque": drives[Feedback.TORQUE].tolist(),
-            "speed": drives[Feedback.SPEED].tolist(),
+            "torque": at["torque"],
+            "speed": at["speed"],
             # Torque off is not standstill: a rig can coast for minutes.
-            "standstill": bool((fresh & (abs(drives[Feedback.SPEED]) <= at["standstill"])).all()),
+            "standstill": all(age <= age_max_s and abs(speed) <= still for age, speed, still in drives),
             "disabled": not controls.wire.live,
             "unconfirmed": controls.unconfirmed,
             **{
@@ -196,7 +191,7 @@ class Assembly:
             if not self.refusal:
                 self.status()  # so that the first request finds it warm
                 priority = 0 if options.fast else SUPERVISOR_PRIORITY
-                self.granted = asdict(become_realtime(self.plan.core, priority, tick_threads()))
+                self.granted = asdict(become_realtime(self.plan.core, priority))
                 self.supervisor.run()
                 leave_realtime()
         wire, status = self.controls.wire, self.status()

@@ -1,7 +1,6 @@
-"""The rig's part in the supervisor's ticks, and their statistics."""
+"""The rig's part in the supervisor's ticks."""
 
 from collections.abc import Callable
-from math import log
 from typing import Any
 
 import numpy as np
@@ -9,22 +8,14 @@ import numpy as np
 from firmware_bridge.drives import Array, Drives
 from hil.rigs.rig import Rig
 from hil.service.drives import SimulatedDrives
+from hil.service.timing import MEASURES, QUANTILES, count_tick, find_quantiles, new_timing
 from hil.supervision import judge_answer, judge_feedback
 from hil.totals import add_tick, totals_dtype
 from hil.world import new_world
-from safety.core.records import Record, as_floats, field_view, fields, new_record
+from safety.core.records import Record, as_floats, field_view, new_record
 
-# Times are counted in bins 2 % wide, up to about a minute, so that memory stays flat however long the run.
-BINS, BINS_PER_E, FINEST_US = 1024, 50.0, 0.1
-QUANTILES = {"p50": 0.5, "p99": 0.99, "p999": 0.999}
 # A batch bounds both what a killed supervisor loses and how long sending one takes.
 BATCH_S, BATCH_TICKS_MAX, LOCK_STEP_BATCH_TICKS = 0.05, 32, 256
-
-
-def count(w: Record, which: int, microseconds: float) -> None:
-    index = int(BINS_PER_E * log(1.0 + microseconds / FINEST_US))
-    w.timing.counts[which, min(index, BINS - 1)] += 1.0
-    w.timing.longest[which] = max(w.timing.longest[which], microseconds)
 
 
 def _finish(
@@ -32,28 +23,13 @@ def _finish(
 ) -> int:
     result = w.tick.result
     result.latency_us, result.lateness_us, result.missed = 1e6 * latency_s, 1e6 * lateness_s, missed
-    count(w, 0, result.latency_us)
-    count(w, 1, result.lateness_us)
-    w.timing.ticks += 1.0
-    w.timing.missed += missed
+    count_tick(w.timing, result.latency_us, result.lateness_us, missed)
     for output in range(len(truth)):
         result.truth[output] = truth[output]
     if w.tick.sensed.running:
         add_tick(w.totals, w.tick, w.guard.torque_max)
     batch[row] = w.tick
     return -1 if w.guard.event_count else int(w.guard.state)
-
-
-def new_timing() -> Record:
-    return new_record(np.dtype(fields("ticks missed") + fields("longest", 2) + fields("counts", (2, BINS))))
-
-
-def percentiles(counts: Array, longest: float) -> dict[str, float]:
-    """The upper edge of the bin that holds each quantile."""
-    below = counts.cumsum()
-    bins = below.searchsorted([quantile * below[-1] for quantile in QUANTILES.values()])
-    edges = np.minimum(FINEST_US * np.expm1((bins + 1) / BINS_PER_E), longest)
-    return dict(zip([*QUANTILES, "max"], np.append(edges, longest).round(1).tolist(), strict=True))
 
 
 class RigTicks:
@@ -86,7 +62,10 @@ class RigTicks:
         self._finish(self._truth, self._batch, 0, 0.0, 0.0, 0)
         w.base[:] = untouched
         self._trace_end_s, self._trace_s = float(table[-1, 0]), as_floats(w, "tick", "sensed", "trace_s").data
-        self._timing = {name: field_view(w, f"timing.{name}")[0] for name in ("counts", "longest")}
+        self._find_quantiles, self._quantiles = (
+            rig.bind(find_quantiles, w),
+            field_view(w, "timing.quantiles")[0],
+        )
         self.between: list[Callable[[], None]] = [self._simulator.advance] if self._simulator else []
 
     def judge_feedback(self, tick: float, time_s: float, elapsed_s: float) -> None:
@@ -116,5 +95,6 @@ class RigTicks:
             self._filled = 0
 
     def timing(self) -> dict[str, Any]:
-        latency, lateness = map(percentiles, self._timing["counts"], self._timing["longest"].tolist())
-        return {"latency_us": latency, "lateness_us": lateness}
+        self._find_quantiles()
+        rows = zip(MEASURES, self._quantiles.tolist(), strict=True)
+        return {measure: dict(zip(QUANTILES, row, strict=True)) for measure, row in rows}
