@@ -46,7 +46,7 @@ def test_a_stalled_disk_leaves_the_braking_ramp_alone_and_a_kill_leaves_the_latc
         assert service.until(lambda status: status["tick"] > began + 5)["state"] == "stopping"
         service.signal("supervisor", signal.SIGKILL)
     assert "A stop is latched: the loop stopped answering" in hil("run", "--fast", status=1).stderr
-    (home / "latch.json").resolve().unlink()
+    (home / "latch.json").readlink().unlink()  # still the link, so the disk did stall
 
 
 def test_a_trip_ends_up_as_a_file_on_disk_with_nothing_left_in_memory(path, memory, monkeypatch):
