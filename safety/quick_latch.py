@@ -42,8 +42,9 @@ class QuickLatch:
             write_latch(in_memory or self._path, reason)
 
         def keep() -> None:
-            write_latch(self._path, reason)
-            if in_memory:
+            with suppress(OSError):  # a full disk takes the file, but not its text
+                write_latch(self._path, reason)
+            if in_memory and not self._path.is_symlink():
                 in_memory.unlink(missing_ok=True)
             sync_latch(self._path)
 

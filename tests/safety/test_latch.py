@@ -1,5 +1,6 @@
 """The latch, with a disk that stalls and processes that die."""
 
+import errno
 import os
 import signal
 
@@ -79,3 +80,17 @@ def test_a_run_without_a_trip_leaves_nothing(path, memory, monkeypatch):
     latch.prepare()
     latch.close()
     assert os.listdir(path.parent) == os.listdir(memory) == []
+
+
+def test_a_full_disk_holds_a_latch_without_its_reason(path, memory, monkeypatch):
+    def full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(quick_latch, "CLOSING_PATIENCE_S", 60)
+    monkeypatch.setattr("json.dump", full)
+    latch = QuickLatch(path)
+    latch.prepare()
+    latch.set("overspeed")
+    latch.close()
+    assert "cannot be read" in latch.read()
+    assert os.listdir(memory) == []
