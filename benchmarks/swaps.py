@@ -9,7 +9,8 @@ from threading import Thread
 import numpy as np
 
 from hil.home import Home
-from hil.lifecycle.live import roll_back, seat
+from hil.lifecycle.live import seat
+from hil.lifecycle.rollback import roll_back
 from hil.lifecycle.selection import Selection, open_store
 from hil.lifecycle.steward import Steward
 from hil.recording import open_run

@@ -10,9 +10,9 @@ import numpy as np
 
 from firmware_bridge.drives import Array, Feedback
 from hil.cascade import control_dtype
-from hil.config import flatten
 from hil.reference import Reference, follower_dtype
 from hil.rigs.rig import Rig
+from hil.tables import flatten
 from policies.policy import Policy
 from safety.core.records import Dtype, Record, field_view, new_record, tick_dtype
 from safety.limits import new_guard

@@ -7,8 +7,9 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from policies.errors import PolicyError
+from policies.files import write_atomically
 from policies.policy import Policy
-from policies.versions import BASE_ONLY, Event, Versions, write_atomically
+from policies.versions import BASE_ONLY, Event, Versions
 
 # A learning run sends policies for days. Those that nobody imported or promoted are thinned to this many.
 LEARNED_KEPT = 64

@@ -6,16 +6,16 @@ opens after a kill at any moment.
 
 import fcntl
 import hashlib
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
 from policies.errors import BadPolicyFile, PolicyError
+from policies.files import write_atomically
 
 BASE_ONLY = "none"
 EVENTS_KEPT = 1000
@@ -53,27 +53,6 @@ class Index(BaseModel):
 
     def log(self, action: str, version: str | None, detail: str = "") -> None:
         self.events = [*self.events[1 - EVENTS_KEPT :], Event(action=action, id=version, detail=detail)]
-
-
-def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
-    with replacing(path, mode) as file:
-        file.write(data)
-
-
-@contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """After a kill or a power cut, `path` holds the old content or the new. One writer at a time."""
-    partial = path.with_name(f".{path.name}.partial")
-    with open(partial, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
 
 
 class Versions:

@@ -20,7 +20,8 @@ def command(
 
     The policy that is left stays out, and a trainer's policies are ignored until `hil policy resume`.
     """
-    from hil.lifecycle.live import rig_in_use, roll_back, seat
+    from hil.lifecycle.live import rig_in_use, seat
+    from hil.lifecycle.rollback import roll_back
 
     home = Home()
     with seat(home) as live:

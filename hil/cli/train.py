@@ -94,11 +94,11 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Train a policy on the simulator. `--set recipe.KEY=VALUE` changes the recipe."""
-    from hil.config import parse_setting
+    from hil.tables import parse_setting
     from hil.training.progress import show_progress
     from hil.training.recipes import read_recipe
     from hil.training.train import RECIPE_PREFIX, split_changes, train_from_plant
-    from policies.versions import write_atomically
+    from policies.files import write_atomically
 
     began, settings = time.monotonic(), settings or []
     of_rig = [setting for setting in settings if not setting.strip().startswith(RECIPE_PREFIX)]

@@ -30,13 +30,13 @@ def command(
     """
     if not PEAK_RANGE[0] <= peak_sensitivity <= PEAK_RANGE[1]:
         raise BadInput(f"--peak-sensitivity: choose from {PEAK_RANGE[0]:g} to {PEAK_RANGE[1]:g}.")
-    from hil.config import flatten
     from hil.design.rig_file import output_path, write_rig_file
     from hil.design.text import table
     from hil.design.trial import try_out
     from hil.design.tune import guaranteed_margins, tune
     from hil.design.twin import crossing_time_s
     from hil.rigs.rig import load_rig
+    from hil.tables import flatten
 
     loaded = load_rig(rig, settings or [])
     path = output_path(loaded, out, "tuned", force)

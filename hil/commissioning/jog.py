@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from firmware_bridge.drives import Array
-from hil.config import Config, validate
+from hil.config import Config
 from hil.errors import BadInput
 from hil.reference import Reference
 from hil.rigs.kind import Level, Signal, no_constants
 from hil.rigs.rig import Rig
+from hil.tables import validate
 from safety.core.records import Record
 
 ADAPTER = f"{__name__}:jog_rig"

@@ -7,7 +7,8 @@ from hil.dashboard.charts import Json
 from hil.errors import Refused
 from hil.estop import emergency_stop
 from hil.home import Home
-from hil.lifecycle.live import roll_back, seat
+from hil.lifecycle.live import seat
+from hil.lifecycle.rollback import roll_back
 from hil.service.operator import Operator, change_live
 
 VIA = "dashboard"

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hil.config import flatten
 from hil.design.linearise import Lineariser, Point
 from hil.design.twin import Twin, crossing_time_s, delay_range, is_noise
 from hil.errors import Refused
+from hil.tables import flatten
 
 MODEL = "model"
 

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from pydantic import ValidationError
 
-from hil.config import DELAY_TICKS_MAX, flatten, merge, nest
+from hil.config import DELAY_TICKS_MAX
 from hil.design.fit import CONFIDENCE
 from hil.design.identify import CIRCUIT_UNITS, DELAY, Estimate, Identification
 from hil.design.text import table
 from hil.design.twin import is_noise
 from hil.rigs.rig import Rig
+from hil.tables import flatten, merge, nest
 
 
 def _rounded(value: float) -> float:

@@ -7,7 +7,6 @@ from math import ceil, floor
 
 import numpy as np
 
-from hil.config import flatten
 from hil.design.fit import RESOLUTION, Fit, Unknown
 from hil.design.measurements import read_measurements
 from hil.design.predictor import Predictor
@@ -15,6 +14,7 @@ from hil.design.twin import Twin, crossing_time_s, delay_range, is_noise
 from hil.errors import BadInput
 from hil.recording.run import Run
 from hil.rigs.rig import Rig
+from hil.tables import flatten
 
 DELAY = "delay_ticks"
 # Keys carry their unit, and these are the units of a machine's circuit.

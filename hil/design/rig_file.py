@@ -8,20 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hil.config import BUNDLED, bundled_rigs, flatten, nest, parse_setting, read_toml
+from hil.config import rig_files
 from hil.errors import BadInput
 from hil.rigs.rig import Rig, load_rig
+from hil.tables import flatten, nest, parse_setting
 
 NAME_LENGTH_MAX = 64
-
-
-def _chain(path: Path) -> set[Path]:
-    """A rig file that has loaded, and all that it extends."""
-    if (parent := read_toml(path).get("extends")) is None:
-        return {path}
-    if parent.lower() in bundled_rigs():
-        return {path} | _chain(BUNDLED / "rigs" / f"{parent.lower()}.toml")
-    return {path} | _chain((path.parent / Path(parent).expanduser()).resolve())
 
 
 def output_path(rig: Rig, out: Path | None, suffix: str, force: bool) -> Path:
@@ -32,7 +24,7 @@ def output_path(rig: Rig, out: Path | None, suffix: str, force: bool) -> Path:
         if out
         else (Path() if rig.origin.bundled else source.parent) / f"{source.stem}-{suffix}.toml"
     )
-    if path.resolve() in _chain(source):
+    if path.resolve() in rig_files(source):
         raise BadInput(f"{path} is a file that the result extends. Give another --out.")
     if path.is_dir() or not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
         raise BadInput(

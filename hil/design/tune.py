@@ -11,7 +11,6 @@ import numpy as np
 from scipy.optimize import minimize
 
 from firmware_bridge.drives import Array
-from hil.config import Tree
 from hil.design.cases import MODEL, Case, corners, design_cases
 from hil.design.linearise import Lineariser
 from hil.design.loop import close_loop, frequencies, level_peaks
@@ -20,6 +19,7 @@ from hil.design.twin import Twin, crossing_time_s, delay_range
 from hil.errors import BadInput, Refused
 from hil.plant import random_changes
 from hil.rigs.rig import Rig
+from hil.tables import Tree
 
 PEAK_SENSITIVITY = 1.6
 TRACE_CROSSINGS = 16

@@ -7,12 +7,13 @@ import numpy as np
 from pydantic import ValidationError
 
 from firmware_bridge.drives import Array
-from hil.config import PlantSettings, Tree, flatten, nest
+from hil.config import PlantSettings
 from hil.plant import new_plant
 from hil.reference import Reference
 from hil.rigs.noise import normal, uniform
 from hil.rigs.rig import Rig
 from hil.simulator import Simulation
+from hil.tables import Tree, flatten, nest
 from safety.core.records import Record, field_view
 
 Places = np.typing.NDArray[np.intp]

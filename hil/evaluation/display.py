@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hil.config import flatten
 from hil.evaluation.comparison import NAMES, Comparison
 from hil.evaluation.verdict import verdict
+from hil.tables import flatten
 
 if TYPE_CHECKING:
     from hil.report import Page

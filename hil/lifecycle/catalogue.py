@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from hil.config import flatten
 from hil.lifecycle.promotion import weigh
 from hil.lifecycle.selection import EMULATED, PHYSICAL, SIMULATED, misfit, setting_of
 from hil.rigs.rig import Rig
+from hil.tables import flatten
 from policies.errors import PolicyError
 from policies.policy import Policy
 from policies.store import Store

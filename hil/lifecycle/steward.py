@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from hil.errors import HilError
 from hil.lifecycle.evidence import Tally
-from hil.lifecycle.live import plant_of, roll_back, seat
+from hil.lifecycle.live import plant_of, seat
+from hil.lifecycle.rollback import roll_back
 from hil.lifecycle.selection import (
     AUTHORITY,
     EMULATED,

@@ -11,8 +11,8 @@ import numpy as np
 
 from hil.errors import Refused
 from policies.errors import PolicyError
+from policies.files import replacing, write_atomically
 from policies.policy import Policy
-from policies.versions import replacing, write_atomically
 
 if TYPE_CHECKING:
     from policies.learning.learner import Learner

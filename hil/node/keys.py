@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from hil.errors import BadInput
 from hil.home import Home
-from policies.versions import write_atomically
+from policies.files import write_atomically
 
 Key = Annotated[str, Field(pattern=r"^[0-9a-zA-Z.\-:+=^!/*?&<>()\[\]{}@%$#]{40}$")]
 _File = TypeVar("_File", bound=BaseModel)

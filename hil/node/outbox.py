@@ -10,7 +10,7 @@ from hil.home import Home
 from hil.node.feed import Feed
 from hil.node.messages import Offer, Receipt
 from hil.rigs.rig import Rig
-from policies.versions import write_atomically
+from policies.files import write_atomically
 
 
 class Delivery:

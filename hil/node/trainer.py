@@ -16,9 +16,9 @@ from hil.node.progress import Progress
 from hil.rigs.rig import Rig
 from hil.training.learners import new_learner
 from hil.training.recipes import Recipe
+from policies.files import write_atomically
 from policies.learning.task import Transitions
 from policies.policy import Policy
-from policies.versions import write_atomically
 
 # The learner works this long between looks at the link.
 SLICE_S = 0.02

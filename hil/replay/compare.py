@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hil.config import load_config, parse_setting
+from hil.config import load_config
 from hil.errors import BadInput
 from hil.home import Home
 from hil.lifecycle.selection import find_policy, open_store
@@ -15,6 +15,7 @@ from hil.replay.player import Player, Ticks
 from hil.report import Page, Plot
 from hil.report.accumulators import Envelopes
 from hil.rigs.rig import Rig
+from hil.tables import parse_setting
 from policies.policy import Policy
 
 TOLERANCE = 1e-6

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hil import __version__
-from hil.config import flatten
 from hil.recording.messages import Json
 from hil.report import run_plots
 from hil.report.digest import LISTED_EVENTS_MAX, Digest
 from hil.report.page import Cell, Page, formatted
 from hil.report.verdict import Verdict
+from hil.tables import flatten
 
 # A measured field, the key of its limit, and its name in the table.
 _LIMITED = (

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from hil.config import Origin, load_config, merge, nest, parse_setting, validate
+from hil.config import load_config
 from hil.errors import BadInput
 from hil.recording.run import Run
 from hil.recording.settings import Criteria
 from hil.report.digest import Digest
+from hil.tables import Origin, merge, nest, parse_setting, validate
 
 
 class Check(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from hil.config import Origin, Tree, merge, validate
+from hil.tables import Origin, Tree, merge, validate
 from safety.limits import Number, Positive, Table
 
 # Of the losses in the stator, the share in its windings; the rest is in the iron.

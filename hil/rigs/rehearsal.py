@@ -10,7 +10,7 @@ from math import nan
 import numpy as np
 
 from hil.compile import bind
-from hil.config import Config, Origin
+from hil.config import Config
 from hil.errors import BadInput, HilError
 from hil.plant import new_plant
 from hil.rigs.kind import PlantModel
@@ -26,6 +26,7 @@ from hil.rigs.laws import (
     update,
 )
 from hil.rigs.rig import Rig
+from hil.tables import Origin
 from hil.world import new_world
 from safety.core.records import Record, as_floats
 

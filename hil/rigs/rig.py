@@ -15,23 +15,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hil import compile as compiler
-from hil.config import (
-    BUNDLED,
-    Config,
-    LevelSettings,
-    Origin,
-    Tree,
-    flatten,
-    load_config,
-    merge,
-    nest,
-    ranges_of,
-    validate,
-)
+from hil.config import Config, LevelSettings, load_config
 from hil.errors import BadInput
 from hil.reference import Reference
 from hil.rigs import laws
 from hil.rigs.kind import Law, PlantModel, RigKind, Signal
+from hil.tables import BUNDLED, Origin, Tree, flatten, merge, nest, ranges_of, validate
 from policies.policy import Bounds, Signature
 from safety.core.records import Record, Shape, fields
 from safety.limits import Limits

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from math import isfinite
 
-from hil.config import ranges_of
 from hil.rigs.rig import Rig
+from hil.tables import ranges_of
 
 
 def configured(rig: Rig) -> dict[str, float | None]:

@@ -11,10 +11,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from hil import __version__
-from hil.config import Origin, Tree, flatten, merge, nest, parse_setting, read_toml, validate
 from hil.errors import BadInput
 from hil.reference import Reference
 from hil.rigs.rig import Rig, load_rig
+from hil.tables import Origin, Tree, flatten, merge, nest, parse_setting, read_toml, validate
 from hil.training.excess import EPOCH_S
 from hil.training.recipes import RecipeFile, find_file, read_recipe
 from hil.training.train import check_learns, split_changes

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from hil.errors import BadInput
 from hil.study.plan import Job
 from hil.study.trial import Result
-from policies.versions import write_atomically
+from policies.files import write_atomically
 
 
 class Results:

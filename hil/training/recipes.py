@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from hil.config import BUNDLED, EXTENDS_MAX, Origin, Tree, flatten, merge, nest, read_toml, validate
 from hil.errors import BadInput
+from hil.tables import BUNDLED, EXTENDS_MAX, Origin, Tree, flatten, merge, nest, read_toml, validate
 from policies.learning.settings import LearnerSettings
 from safety.limits import Positive, Table
 

@@ -4,11 +4,12 @@ import re
 
 import pytest
 
-from hil.config import FILE_BYTES_MAX, bundled_rigs
+from hil.config import bundled_rigs
 from hil.errors import BadInput
 from hil.rigs.rig import Rig, load_rig
 from hil.service.columns import columns
 from hil.service.live import live_ranges
+from hil.tables import FILE_BYTES_MAX
 from safety.core.records import tick_dtype
 from tests.support.service import hil
 

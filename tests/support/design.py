@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from hil.config import flatten
 from hil.design.excitation import dither, excitation_reference
 from hil.recording import open_run
 from hil.service.columns import columns
 from hil.simulator import Simulation
+from hil.tables import flatten
 from tests.support.logs import HEADER, write_log
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from hil.config import BUNDLED, Origin, flatten, merge, nest, read_toml, validate
+from hil.tables import BUNDLED, Origin, flatten, merge, nest, read_toml, validate
 from safety.limits import NonNegative, Number, Positive, Table
 
 RECIPE = BUNDLED / "recipes" / "twin.toml"
