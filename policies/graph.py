@@ -88,15 +88,6 @@ def build_policy(
     return seal(model, metadata)
 
 
-def zero_policy(signature: Signature, bounds: Bounds, provenance: Mapping[str, Any] | None = None) -> Policy:
-    """A policy whose residual is always zero."""
-    observed, sizes = len(signature.observation), signature.level_sizes
-    heads = tuple(Head((), Layer(np.zeros((n, observed + sizes[0] + n)), np.zeros(n))) for n in sizes)
-    total = sum(sizes)
-    network = Network(np.zeros(observed), np.ones(observed), np.zeros(total), np.ones(total), (), heads)
-    return build_policy(network, signature, bounds, provenance=provenance or {"recipe": "zero"})
-
-
 def network_of(policy: Policy) -> Network | None:
     """The inverse of `build_policy`, in float64; None for a graph that was made elsewhere."""
     scaling = policy.metadata.normalisation

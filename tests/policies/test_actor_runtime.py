@@ -1,4 +1,5 @@
 import dataclasses
+import os
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import onnx
 import pytest
 
 from policies.errors import BadPolicyFile, PolicyError
-from policies.graph import build_policy, network_of, seal, zero_policy
+from policies.graph import build_policy, network_of, seal
 from policies.policy import SIZE_MAX_BYTES, Policy
 from policies.runtime import Actor, Prepared, prepare
 from tests.support.networks import SIGNATURE, act, bounds_for, random_network, random_policy
@@ -41,14 +42,6 @@ def test_r2_weights_that_are_not_finite_are_never_published():
     network.heads[1].mean.bias[0] = np.nan
     with pytest.raises(PolicyError, match=r"head_1\.mean.*not finite"):
         build_policy(network, SIGNATURE, bounds_for(SIGNATURE))
-
-
-def test_a_zero_policy_can_be_swapped_for_one_that_acts():
-    zero = zero_policy(SIGNATURE, bounds_for(SIGNATURE))
-    actor, other = Actor(zero), random_policy(common=())
-    assert not act(actor, np.ones(8), np.ones(4)).any()
-    actor.load_weights(prepare(other))
-    assert act(actor, np.ones(8), np.ones(4)).tolist() == act(Actor(other), np.ones(8), np.ones(4)).tolist()
 
 
 def test_r3_a_swap_carries_every_weight_and_keeps_the_buffers():
@@ -124,3 +117,13 @@ def test_only_a_network_with_log_std_can_explore():
 def test_reading_a_store_needs_no_heavy_import():
     check = "import sys, policies.store; assert not {'numpy', 'onnx', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_running_a_policy_starts_no_telemetry(tmp_path):
+    (tmp_path / "policy.onnx").write_bytes(random_policy().data)
+    (user := tmp_path / "user").mkdir()
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("ORT_", "XDG_"))}
+    script = "import sys, policies.runtime as r; r.Actor(r.Policy.load(sys.argv[1])).run(0)"
+    command = [sys.executable, "-c", script, tmp_path / "policy.onnx"]
+    subprocess.run(command, env=environment | {"HOME": str(user)}, check=True)
+    assert not list(user.iterdir())
