@@ -1,9 +1,10 @@
 """Rig files: TOML, optionally on top of another rig, with `--set` overrides, validated before anything starts."""
 
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -122,6 +123,13 @@ def _layers(path: Path, depth: int = 0) -> list[tuple[str, Tree]]:
     return [*under, (str(path), tree)]
 
 
+def _anchored(link: Any, folder: Path) -> Any:
+    """With the full path of each file that it names, such as a DBC file."""
+    if isinstance(link, dict):
+        return {key: _anchored(value, folder) for key, value in link.items()}
+    return str(folder / link) if isinstance(link, str) and os.path.isfile(folder / link) else link
+
+
 def rig_files(path: Path) -> list[Path]:
     """A rig file and all that it extends."""
     return [Path(where) for where, _ in _layers(path)]
@@ -133,6 +141,9 @@ def load_config(rig: str, settings: Sequence[str] = ()) -> tuple[Config, Origin]
     plates: Tree = {}
     sources: dict[str, str] = {}
     for where, layer in [*_layers(path), ("--set", nest(dict(map(parse_setting, settings))))]:
+        # The drives look for their files beside the topmost rig file.
+        if where != "--set" and "link" in layer and (folder := Path(where).parent) != path.parent:
+            layer["link"] = _anchored(layer["link"], folder)
         keys = dict(flatten(layer))
         sources = {key: at for key, at in sources.items() if key not in keys} | dict.fromkeys(keys, where)
         if any("nameplate" in key for key in keys):

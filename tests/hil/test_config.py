@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from hil.config import bundled_rigs
+from hil.config import bundled_rigs, load_config
 from hil.errors import BadInput
 from hil.rigs.rig import Rig, load_rig
 from hil.service.columns import columns
@@ -134,3 +134,17 @@ def test_set_overrides_one_value_and_its_mistakes_exit_2_before_anything_starts(
     assert "KEY=VALUE" in hil("run", "--set", "beta", status=2).stderr
     assert "no rig 'triple'" in hil("run", "--rig", "triple", status=2).stderr
     assert not home.exists()
+
+
+def test_a_link_finds_its_files_beside_the_rig_file_that_names_them(tmp_path):
+    (results := tmp_path / "results").mkdir()
+    for folder in (tmp_path, results):
+        (folder / "inverter.dbc").touch()
+    bench, tuned = tmp_path / "bench.toml", results / "tuned.toml"
+    bench.write_text('format = 1\nextends = "single-drive"\nlink = {protocol = "dbc", dbc = "inverter.dbc"}')
+    tuned.write_text('format = 1\nextends = "../bench.toml"')
+    links = [load_config(str(path))[0].link for path in (bench, tuned)]
+    assert [(link["protocol"], link["dbc"]) for link in links] == [
+        ("dbc", "inverter.dbc"),
+        ("dbc", str(tmp_path / "inverter.dbc")),
+    ]
