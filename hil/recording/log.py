@@ -34,8 +34,7 @@ class RunLog:
         self._events: list[Json] = []
         self._synced_at = time.monotonic()
         self._now = {"tick": 0, "time_s": 0.0}
-        self._last_written: int | None = None
-        self._last_received: int | None = None
+        self._last_written = self._last_received = -1
         self.recorded_ticks = self.unrecorded_ticks = self.lost_events = self.write_errors = 0
         self.problem: str | None = None
         self._warned_of_budget = False
@@ -45,7 +44,7 @@ class RunLog:
     @property
     def status(self) -> Json:
         """Counts for the whole run. `problem` is why the last write failed, while writes keep failing."""
-        pending_gap = self._missing_before((self._last_received or 0) + 1) if self.problem else 0
+        pending_gap = self._last_received - self._last_written if self.problem else 0
         return {
             "recorded_ticks": self.recorded_ticks,
             "unrecorded_ticks": self.unrecorded_ticks + pending_gap,
@@ -91,21 +90,22 @@ class RunLog:
         """Without a summary, the run is on record as cut short."""
         self.flush()
         if summary is not None:
-            self._events.append(
-                {**self._now, "kind": "end", "summary": {**summary, "recording": self.status}}
-            )
+            counts = self.status
+            # No later tick shows a gap at the very end.
+            missing = summary.get("ticks", 0) - self.recorded_ticks
+            counts["unrecorded_ticks"] = max(counts["unrecorded_ticks"], missing)
+            self._events.append({**self._now, "kind": "end", "summary": {**summary, "recording": counts}})
             self.flush()
         self._finish_segment()
 
     def _continue_earlier_segments(self) -> None:
         with contextlib.suppress(BadInput):
             earlier = Run(self._folder)
-            self._last_written = self._last_received = earlier.last_tick
             self.recorded_ticks = len(earlier)
             self.unrecorded_ticks = sum(gap["ticks"] for gap in earlier.iter_events("gap"))
-            if self._last_written is not None:
-                tick, time_s = earlier.read(None, self._last_written)[-1, :2]
-                self._now = {"tick": int(tick), "time_s": float(time_s)}
+            if (tick := earlier.last_tick) is not None:
+                self._last_written = self._last_received = tick
+                self._now = {"tick": tick, "time_s": earlier.time_span_s[1]}
             self.add_event({"kind": "recording", "message": "The recorder was restarted."})
 
     def _segment(self) -> SegmentWriter:
@@ -153,13 +153,8 @@ class RunLog:
                 self._segment_start_s = float(part[0, 1])
         self.problem = None
 
-    def _missing_before(self, tick: int) -> int:
-        if self._last_written is None:
-            return 0 if self._last_received is None or not self.write_errors else tick
-        return max(0, tick - self._last_written - 1)
-
     def _count_gaps(self, rows: Floats) -> None:
-        missing = np.append(self._missing_before(int(rows[0, 0])), np.diff(rows[:, 0]) - 1)
+        missing = np.diff(rows[:, 0], prepend=self._last_written) - 1
         for index in np.flatnonzero(missing > 0):
             count = int(missing[index])
             self.unrecorded_ticks += count

@@ -136,6 +136,13 @@ def test_p3_a_full_disk_is_survived_and_counted(tmp_path, capsys):
     assert capsys.readouterr().err.count("cannot be written") == 1
 
 
+def test_ticks_lost_at_either_end_of_a_run_are_counted(tmp_path):
+    RunLog(tmp_path / "run", HEADER, RecordingSettings()).close(None)  # killed before its first tick
+    run = open_run(write_log(tmp_path / "run", ticks(20, 100), summary={"ticks": 107}))
+    assert [(gap["tick"], gap["ticks"]) for gap in run.iter_events("gap")] == [(20, 20)]
+    assert run.summary["recording"]["unrecorded_ticks"] == 27
+
+
 def test_the_last_of_the_disk_is_left_alone(tmp_path):
     run = open_run(write_log(tmp_path / "run", ticks(0, 600), [TRIP], min_free_mb=1e12))
     assert (len(run), run.summary["recording"]["unrecorded_ticks"]) == (0, 600)
