@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hil.errors import BadInput
 from hil.recording.messages import Floats, Json
 from hil.recording.run import Column, Run
 from hil.report.accumulators import BINS, Durations, Envelopes
@@ -43,6 +44,12 @@ class Digest:
     """Errors are reference minus truth while running. On hardware the logged truth is the measurement."""
 
     def __init__(self, run: Run, watched: Iterable[Column] = ()) -> None:
+        missing = [field for field in (*_DRAWN, *_COMPUTED_FROM) if not run.columns_of(field)]
+        if missing and "path" in run.header:
+            raise BadInput(
+                f"{run.name} lacks the fields {', '.join(missing)}, which a report needs. "
+                "Give the run itself, or export it without --columns."
+            )
         self.run = run
         self.config: Json = run.header.get("config") or {}
         self.outputs, self.level_outputs = run.columns_of("reference"), run.columns_of("base")

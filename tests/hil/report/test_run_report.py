@@ -48,6 +48,14 @@ def test_metrics_and_a_one_tick_peak(tmp_path):
     assert not re.search(r"src=|href=|url\(|<script", html)
 
 
+def test_an_export_without_the_columns_to_judge_it_by_is_refused(tmp_path, hil):
+    header, ticks = known_run("criteria.stops_max=0", count=1000)
+    run, part = write_log(tmp_path / "run", rows_of(ticks), header=header), tmp_path / "part.mcap"
+    assert hil("export", run, "--out", part, "--columns", "current")[0] == 0
+    status, _, said = hil("report", part)
+    assert (status, "cause" in said, "--columns" in said) == (2, True, True)
+
+
 def test_criteria_set_the_exit_status(tmp_path, hil):
     header, ticks = known_run("criteria.mae_max=0.3", "criteria.peak_max.current=41.25", count=1000)
     run = write_log(tmp_path / "run", rows_of(ticks), header=header)
