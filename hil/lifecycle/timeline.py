@@ -56,7 +56,9 @@ class Timeline:
             )
         elif event["kind"] == "evidence":
             terms = terms._replace(plant=event["evidence"])
-        elif event["kind"] == "change" or event.get("flying"):
+        elif (
+            event["kind"] == "change" or event.get("flying") or event.get("action") == "withdraw_feedforward"
+        ):
             terms = terms._replace(adjusted=True)
         else:
             return

@@ -1,3 +1,5 @@
+import pytest
+
 from hil.lifecycle.timeline import Timeline
 from hil.recording.log import RunLog
 from hil.recording.settings import RecordingSettings
@@ -9,14 +11,22 @@ def swap(tick, policy, exploring=False):
     return {"kind": "policy", "tick": tick, "policy": policy, "share": 1.0, "exploring": exploring}
 
 
-def test_each_tick_gets_the_terms_that_held_for_it(tmp_path):
+@pytest.mark.parametrize(
+    "adjustment",
+    [
+        {"kind": "change"},
+        {"kind": "operator", "action": "arm", "flying": True},
+        {"kind": "operator", "action": "withdraw_feedforward"},
+    ],
+)
+def test_each_tick_gets_the_terms_that_held_for_it(tmp_path, adjustment):
     rig = load_rig()
     header, records = blank_run(rig, 30)
     log, timeline = RunLog(tmp_path, header, RecordingSettings()), Timeline(tmp_path, header, rig)
     flushes = [
         [swap(4, "a"), swap(4, "b"), swap(12, "c", exploring=True)],
         [{"kind": "state", "tick": 13}, swap(15, "a")],
-        [{"kind": "evidence", "tick": 19, "evidence": "emulated"}, {"kind": "change", "tick": 27}],
+        [{"kind": "evidence", "tick": 19, "evidence": "emulated"}, {**adjustment, "tick": 27}],
     ]
     found = []
     for number, events in enumerate(flushes):
