@@ -63,6 +63,9 @@ class Feed:
             raise BadInput(f"{log} was recorded by a version of hil with other columns.")
         self.rig = describe(self._rig)
         self.id = hashlib.sha256(json.dumps(header, sort_keys=True).encode()).hexdigest()[:24]
+        # A file with a later part of a run numbers its transitions anew, so it must not pass for the run.
+        if run.path.is_file() and (start_s := run.time_span_s[0]):
+            self.id += f"+{start_s:.6f}"
         self.over = run.summary is not None if over is None else over
         self._rewind()
 

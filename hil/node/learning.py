@@ -7,7 +7,6 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,8 +19,8 @@ from hil.node.keys import Keys
 from hil.node.link import LinkDown, RigEnd
 from hil.node.messages import Offer, Receipt, parse_address
 from hil.node.outbox import Delivery, Outbox
+from hil.node.pacer import Pacer
 from hil.rigs.rig import Rig
-from hil.service.operator import Operator
 from hil.service.plan import RunOptions
 from policies.errors import PolicyError
 from safety.messages import Message
@@ -32,12 +31,9 @@ if TYPE_CHECKING:
 RECEIPT_TIMEOUT_S = 5.0
 # How long a trainer may be silent before a run starts, or a `--fast` run goes on, without it.
 PATIENCE_S, FAST_PATIENCE_S = 2.0, 20.0
-# A `--fast` run stays at most this far ahead of the learner.
-LEAD_DECISIONS, LEAD_MIN_S = 50, 10.0
 CANDIDATE_EVERY_S = 600.0
 # After the run, how long to wait for a trainer that is alive but no longer getting on.
 LEAVING_S = 10.0
-_UNPACED = 2**53
 
 
 class Learning:
@@ -51,9 +47,8 @@ class Learning:
         self._outbox, self._arrivals = Outbox(home, rig), Arrivals(home, rig, notify, self._over.is_set)
         # The token tells this run from one that another rig started in the same millisecond.
         self.about = {"learn": {"address": self._address.endpoint, "token": os.urandom(8).hex()}}
-        self._lead = max(LEAD_DECISIONS * rig.hold_ticks, round(LEAD_MIN_S / rig.period_s))
-        self._tick_limit: int | None = None
-        self._paused_at: float | None = None
+        self._pacer = Pacer(home, rig)
+        self._fast = False
         self._thread: threading.Thread | None = None
         self._problem: str | None = None
         self._heard_at = self._progress_at = self._candidate_at = time.monotonic()
@@ -69,17 +64,13 @@ class Learning:
         hello = Offer(rig=describe(self._rig), run="hello", first=0, rows=b"")
         receipt = self._exchange(hello, deadline - time.monotonic())
         if receipt and options.fast:
-            self._tick_limit = self._lead
+            self._pacer.begin()
         first = self._arrivals.vet(receipt.policy) if receipt else None
-        return self._arrivals.start_with(first, selection, options), replace(
-            options, tick_limit=self._tick_limit
-        )
+        selection = self._arrivals.start_with(first, selection, options)
+        return selection, replace(options, tick_limit=self._pacer.limit)
 
     def poll(self, service: "Service", status: Message) -> None:
-        if self._tick_limit and status.get("tick", 0) >= self._tick_limit - 1:
-            self._paused_at = self._paused_at or time.monotonic()
-        else:
-            self._paused_at = None
+        self._pacer.note(status.get("tick", 0))
         if self._thread is None:
             self._thread = threading.Thread(target=self._work, args=[service.plan.log], daemon=True)
             self._thread.start()
@@ -120,16 +111,21 @@ class Learning:
             self._outbox.note(log)
             backlog = self._outbox.earlier(log, self._notify)
             while not self._abandoned.is_set():
-                if backlog:
-                    backlog = backlog[self._send_earlier(backlog[0]) :]
+                if backlog and self._send_earlier(backlog[0]):
+                    del backlog[0]
                 if self._step(log, finish=not backlog):
                     return
                 if self._problem or not (backlog or self._has_more()):
-                    time.sleep(0.25 if self._problem else 0.05 if self._fast or self._over.is_set() else 0.25)
+                    awaited = (self._fast or self._over.is_set()) and not self._problem
+                    time.sleep(0.05 if awaited else 0.25)
         except (HilError, PolicyError, OSError) as error:
             self._notify(f"Learning has stopped, and control goes on. {error}")
         finally:
-            self._pace(_UNPACED)
+            self._let_go()
+
+    def _let_go(self) -> None:
+        if not self._over.is_set():
+            self._pacer.let_go()
 
     def _has_more(self) -> bool:
         return bool(self._delivery and not self._delivery.caught_up)
@@ -166,7 +162,7 @@ class Learning:
         receipt = self._exchange(offer, RECEIPT_TIMEOUT_S)
         if receipt is None:
             if time.monotonic() > self._heard_at + FAST_PATIENCE_S:
-                self._pace(_UNPACED)
+                self._let_go()
             return False
         delivery.take(receipt)
         self._behind = receipt.behind
@@ -177,17 +173,9 @@ class Learning:
             arrivals.keep(receipt.candidate)
         if not over:
             arrivals.take(receipt.policy, self._fast)
-            if delivery.caught_up and not receipt.behind:
-                self._pace(self._learned_up_to(delivery) + self._lead)
+            if self._fast and delivery.caught_up and not receipt.behind:
+                self._pacer.learned_up_to(delivery.feed.next_tick)
         return learned and finish
-
-    def _learned_up_to(self, delivery: Delivery) -> int:
-        """Ticks that died with a recorder never reach the log, so a paused run waits only so long for them."""
-        waited = self._paused_at is not None and time.monotonic() > self._paused_at + PATIENCE_S
-        limit = self._tick_limit or 0
-        return (
-            limit if waited else max(delivery.feed.next_tick, limit - self._lead if limit < _UNPACED else 0)
-        )
 
     def _exchange(self, offer: Offer, timeout_s: float) -> Receipt | None:
         receipt: Receipt | None = None
@@ -208,9 +196,3 @@ class Learning:
         if receipt:
             self._heard_at = time.monotonic()
         return receipt
-
-    def _pace(self, tick: int) -> None:
-        if self._fast and tick != self._tick_limit and not self._over.is_set():
-            with suppress(HilError), Operator(self._home) as operator:
-                operator.order("pace", 5.0, tick=tick)
-                self._tick_limit, self._paused_at = tick, None

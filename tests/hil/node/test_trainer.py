@@ -17,6 +17,7 @@ from hil.node.messages import BadMessage, Offer
 from hil.node.outbox import Outbox
 from hil.node.progress import Progress
 from hil.node.trainer import Trainer
+from hil.recording import open_run
 from hil.rigs.rig import load_rig
 from hil.service.plan import RunOptions
 from hil.training.learners import new_learner
@@ -24,6 +25,7 @@ from hil.training.recipes import load_recipe
 from policies.policy import Policy
 from policies.runtime import prepare
 from tests.support.learning_link import invoke, simulated_log
+from tests.support.logs import write_log
 
 RIG = load_rig()
 RECIPE = load_recipe("online", {"learner.warm_up": 120, "learner.updates_per_transition": 1.0})
@@ -136,6 +138,15 @@ def test_fine_tuning_from_recorded_runs(logs, tmp_path, capsys):
     assert "0 new transitions" in said
     assert invoke(capsys, *words, "--fresh")[1]["policy"] != first["policy"]
     assert len(list(Home().folder.glob("trainer/*/before-*/checkpoint.npz"))) == 1
+
+
+def test_a_later_file_of_a_run_is_not_taken_for_the_first(logs, tmp_path):
+    run = open_run(logs[0])
+    files = sorted(write_log(tmp_path / "run", run.read(), header=run.header, segment_s=100).iterdir())
+    with closing(Node(tmp_path / "node")) as node:
+        for file in [*files, *files]:
+            node.trainer.read_log(str(file), bool)
+        assert (len(files), node.trainer.learner.transitions) == (2, 129)  # one hold spans both files
 
 
 def test_a_damaged_checkpoint_is_named_and_left_alone(logs, tmp_path, capsys):
