@@ -68,13 +68,6 @@ class Store:
     def activate(self, id_or_prefix: str, detail: str = "") -> None:
         self.versions.activate(self.versions.resolve(id_or_prefix), detail)
 
-    def rollback(
-        self, to: str | None = None, reason: str = "by hand", leaving: str | None = None
-    ) -> Policy | None:
-        """The policy that is now active, or None for base-only control."""
-        version = self.versions.rollback(to, reason, leaving)
-        return self.get(version) if version else None
-
     def history(self, policy_id: str | None = None) -> list[Event]:
         return [event for event in self.versions.index().events if policy_id in (None, event.id)]
 

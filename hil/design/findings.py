@@ -121,7 +121,7 @@ def describe(found: Findings) -> str:
     parts = [
         f"The least margins of {found['cases']} cases, across the envelope and [randomise]:",
         table(*margin_table(found)),
-        f"\nPeak error on {found['trace']} under the worst residual, on the model:",
+        f"\nPeak error on {found['trace']} under the worst residual, on the worst plant:",
         table(*error_table(found)),
         "",
     ]

@@ -34,7 +34,7 @@ QUIET = {normal: _given_normal, uniform: _middle}
 def believed(rig: Rig) -> Rig:
     """Without [plant]: a design must not profit from what only the simulator knows."""
     plant = PlantSettings(fidelity=next(iter(rig.kind.plants)))
-    return Rig(rig.config.model_copy(update={"plant": plant}), rig.origin)
+    return Rig(rig.config.model_copy(update={"plant": plant}), rig.origin, rig.kind)
 
 
 def delay_range(rig: Rig) -> tuple[int, int]:

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from firmware_bridge.drives import Array
+from hil.design.twin import believed
 from hil.errors import BadInput, Refused
-from hil.ilc.model import ClosedLoop, believed, plants_to_check
+from hil.ilc.model import ClosedLoop, plants_to_check
 from hil.ilc.trials import RunTrial, SimulatedTrials, Trial, empty_table, trial_ticks
 from hil.reference import Reference
 from hil.rigs.rig import Rig

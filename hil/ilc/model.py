@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from firmware_bridge.drives import Array
-from hil.config import PlantSettings
+from hil.design.twin import believed
 from hil.errors import Refused
 from hil.ilc.trials import SimulatedTrials, empty_table, trial_ticks
 from hil.reference import Reference
@@ -18,12 +18,6 @@ PULSES_AT = np.linspace(0.15, 0.75, 7)
 WATCHED = 0.5
 # As a share of the bound: small enough to be linear, large beside a float32 policy's rounding.
 PULSE = 1e-3
-
-
-def believed(rig: Rig) -> Rig:
-    """The rig without [plant], which is the simulator's truth and no more known than a real plant's."""
-    plant = PlantSettings(fidelity=rig.config.plant.fidelity)
-    return Rig(rig.config.model_copy(update={"plant": plant}), rig.origin, rig.kind)
 
 
 def with_rest(reference: Reference, share: float) -> Reference:

@@ -9,7 +9,7 @@ from hil.home import Home
 from hil.ilc.learning import Law, Learner
 from hil.ilc.store import Feedforward, Header, columns_of, controller_of, save, select_feedforward
 from hil.ilc.trials import RunTrial, SimulatedTrials, Trial
-from hil.lifecycle.selection import Selection, select_policy
+from hil.lifecycle.selection import select_for_run, select_policy
 from hil.reference import Reference
 from hil.rigs.rig import Rig
 from hil.service.plan import RunOptions
@@ -30,22 +30,15 @@ class Series:
         return self.live is not None and not self.live.simulated
 
 
-def _select(home: Home, rig: Rig, series: Series) -> Selection:
-    selection = select_policy(home, rig, series.policy, series.hardware)
-    if series.live and series.policy is None and selection.policy:
-        from hil.service.admission import unfit
-        from hil.service.drives import capabilities_of
-
-        if why := unfit(rig, selection.policy, capabilities_of(rig, series.live)):
-            return Selection(None, notices=[f"{why}\nControl is base-only."])
-    return selection
-
-
 def learn(
     home: Home, rig: Rig, reference: Reference, series: Series, say: Callable[[str], None]
 ) -> dict[str, Any]:
     """The figures of `--json`."""
-    selection, unit = _select(home, rig, series), rig.kind.outputs[0].unit
+    if series.live:
+        selection = select_for_run(home, rig, series.policy, series.live)
+    else:
+        selection = select_policy(home, rig, series.policy, hardware=False)
+    unit = rig.kind.outputs[0].unit
     policy = selection.policy if selection.share else None
     policy_id = policy.id if policy else None
     start, _, notices = select_feedforward(

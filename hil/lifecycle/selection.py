@@ -14,6 +14,7 @@ from policies.versions import BASE_ONLY
 
 if TYPE_CHECKING:
     from hil.rigs.rig import Rig
+    from hil.service.plan import RunOptions
 
 SIMULATED, EMULATED, PHYSICAL = "simulated", "emulated", "physical"
 # The share of the residual's bound, and the share of the speed limit below which it acts.
@@ -126,6 +127,21 @@ def select_policy(home: Home, rig: "Rig", requested: str | None, hardware: bool)
     if stage is not Stage.FULL:
         notices.append(f"{stage_notice(policy.id, stage)} After a run, `hil policy promote` moves it on.")
     return Selection(policy, *AUTHORITY[stage], notices, _graphs(store, rig, policy))
+
+
+def select_for_run(home: Home, rig: "Rig", requested: str | None, options: "RunOptions") -> Selection:
+    """An active policy that these drives cannot carry out gives way. The service refuses a named one."""
+    from hil.service.admission import unfit
+    from hil.service.drives import capabilities_of
+
+    selection = select_policy(home, rig, requested, hardware=not options.simulated)
+    if (
+        requested is None
+        and selection.policy
+        and (why := unfit(rig, selection.policy, capabilities_of(rig, options)))
+    ):
+        return Selection(None, notices=[f"{why}\nControl is base-only."], preload=selection.preload)
+    return selection
 
 
 def _graphs(store: Store, rig: "Rig", chosen: Policy | None = None) -> list[Policy]:

@@ -40,6 +40,3 @@ class SpeedTrace:
     def acceleration_m_s2(self) -> Floats:
         """The slope from each row to the next."""
         return np.diff(self.speed_m_s) / np.diff(self.time_s)
-
-    def speed_at(self, time_s: Floats) -> Floats:
-        return np.asarray(np.interp(time_s, self.time_s, self.speed_m_s))

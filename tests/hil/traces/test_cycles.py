@@ -19,9 +19,9 @@ def test_built_in_cycles(name, duration_s, top_kmh, km):
 
 def test_nedc_agrees_with_the_published_seconds(shared):
     published = load_speed_trace(str(shared / "cycles/NEDC.csv"))
-    np.testing.assert_allclose(
-        load_speed_trace("nedc").speed_at(published.time_s), published.speed_m_s, atol=1e-4
-    )
+    ours = load_speed_trace("nedc")
+    speeds = np.interp(published.time_s, ours.time_s, ours.speed_m_s)
+    np.testing.assert_allclose(speeds, published.speed_m_s, atol=1e-4)
 
 
 @given(st.integers(0, 2**40), st.floats(20, 2000))
