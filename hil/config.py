@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, ValidationError, WrapValidator
 
 from hil.errors import BadInput
 from hil.recording.settings import Criteria, RecordingSettings
@@ -73,9 +73,16 @@ class RewardSettings(Table):
     interventions: NonNegative = 0.0
 
 
+def _explain_name(name: object, check: Callable[[object], str]) -> str:
+    try:
+        return check(name)
+    except ValidationError:
+        raise ValueError("use a letter or digit, then up to 63 of those, spaces and _ . + -") from None
+
+
 class Config(Table):
     format: Literal[1]
-    name: Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
+    name: Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$"), WrapValidator(_explain_name)]
     kind: str
     rate_hz: Annotated[Number, Field(ge=1, le=20_000)]
     cycle: str | None = None

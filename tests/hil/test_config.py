@@ -148,3 +148,8 @@ def test_a_link_finds_its_files_beside_the_rig_file_that_names_them(tmp_path):
         ("dbc", "inverter.dbc"),
         ("dbc", str(tmp_path / "inverter.dbc")),
     ]
+
+
+def test_a_bad_name_is_explained_in_words():
+    with pytest.raises(BadInput, match=r"name: use a letter or digit.*not 'rig #2'"):
+        load_config("dual-drive", ["name='rig #2'"])
