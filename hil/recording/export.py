@@ -17,6 +17,7 @@ from pydantic_core import to_json as fast_json
 from hil.errors import BadInput, Refused
 from hil.recording.messages import FORMAT_VERSION, Floats, Json, identifiers, to_json
 from hil.recording.run import Column, Run
+from hil.recording.segment import is_segment
 from hil.recording.writer import SegmentWriter, start_ns
 
 _MAT_VARIABLE_MAX_BYTES = 2**31
@@ -71,12 +72,8 @@ def export(
     if write is None:
         raise BadInput(f"The format of {path} is unknown. End its name with one of {', '.join(WRITERS)}.")
     run_folder = (run.path if run.path.is_dir() else run.path.parent).resolve()
-    if (
-        write is _write_mcap
-        and path.resolve().parent == run_folder
-        and any(run_folder.glob("[0-9]" * 4 + ".mcap"))
-    ):
-        raise BadInput(f"{path} would be taken for a part of the run itself. Export to another folder.")
+    if is_segment(path) and path.resolve().parent == run_folder:
+        raise BadInput(f"{path} would be taken for a part of the run itself. Export to another name.")
     if path.resolve() == run.path.resolve():
         raise BadInput(f"{path} is the run itself. Export to another name.")
     targets = [path, _events_path(path)] if write is _write_csv else [path]

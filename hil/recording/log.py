@@ -12,6 +12,7 @@ import numpy as np
 from hil.errors import BadInput
 from hil.recording.messages import Floats, Json
 from hil.recording.run import Run
+from hil.recording.segment import segment_files, segment_number
 from hil.recording.settings import MEGABYTE, RecordingSettings, disk_problem
 from hil.recording.writer import SegmentWriter
 
@@ -113,7 +114,7 @@ class RunLog:
             self._finish_segment()
         if self._writer is None:
             self._folder.mkdir(parents=True, exist_ok=True)
-            taken = [int(path.stem) for path in self._folder.glob("*.mcap") if path.stem.isdecimal()]
+            taken = list(map(segment_number, segment_files(self._folder)))
             self._writer = SegmentWriter(self._folder / f"{max(taken, default=0) + 1:04d}.mcap", self._header)
             self._segment_start_s = None
             if (

@@ -12,7 +12,7 @@ import numpy as np
 from hil.errors import BadInput
 from hil.home import Home
 from hil.recording.messages import Floats, Json, TickCodec, decode_events
-from hil.recording.segment import Chunk, Segment, grouped, segment_files
+from hil.recording.segment import Chunk, Segment, grouped, is_segment, segment_files
 
 
 class Column(NamedTuple):
@@ -28,7 +28,7 @@ def locate(path: str | Path) -> Path:
     if Path(path).expanduser().exists():
         return Path(path).expanduser()
     if str(path) == "last":
-        logs = sorted(runs.glob("*/*.mcap"), key=lambda log: log.stat().st_mtime_ns)
+        logs = sorted(filter(is_segment, runs.glob("*/*.mcap")), key=lambda log: log.stat().st_mtime_ns)
         if not logs:
             raise BadInput(f"There is no run in {runs} yet. Make one with `hil run --target sim`.")
         return logs[-1].parent

@@ -52,13 +52,18 @@ def grouped(chunks: list[Chunk]) -> Iterator[list[Chunk]]:
             start, size = end, 0
 
 
-def segment_order(path: Path) -> tuple[int, str]:
-    return len(path.name), path.name
+def is_segment(path: Path) -> bool:
+    """Not a copy, an export or the like, whose ticks would count twice."""
+    return path.suffix == ".mcap" and path.stem.isdecimal()
 
 
 def segment_files(run: Path) -> list[Path]:
     """Those of a run folder, oldest first, or the one file that is given."""
-    return sorted(run.glob("*.mcap"), key=segment_order) if run.is_dir() else [run]
+    return sorted(filter(is_segment, run.glob("*.mcap")), key=segment_number) if run.is_dir() else [run]
+
+
+def segment_number(path: Path) -> int:
+    return int(path.stem) if is_segment(path) else 0
 
 
 class Segment:

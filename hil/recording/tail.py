@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from hil.recording.messages import Floats, Json, TickCodec, decode_events
-from hil.recording.segment import Chunk, Segment, grouped, segment_files, segment_order
+from hil.recording.segment import Chunk, Segment, grouped, segment_files, segment_number
 
 
 class Tail:
@@ -21,7 +21,7 @@ class Tail:
         """The new ticks, each after the events that were written before it. Take all before calling again."""
         # Listed before scanning: a file that has a successor now will not grow any more.
         for path in segment_files(self._path) if self._path.exists() else ():
-            if self._segment is None or segment_order(path) > segment_order(self._segment.path):
+            if self._segment is None or segment_number(path) > segment_number(self._segment.path):
                 self._segment = Segment(path)
             if path == self._segment.path:
                 ticks: list[Chunk] = []

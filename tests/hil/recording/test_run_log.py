@@ -166,6 +166,14 @@ def test_runs_are_found_by_name_and_as_last(home):
     assert len(open_run("first")) == len(open_run("last")) == 10
 
 
+def test_copies_and_system_files_in_the_folder_are_no_part_of_the_run(tmp_path):
+    folder = write_log(tmp_path / "run", ticks(0, 10))
+    (folder / "0001 - Copy.mcap").write_bytes((folder / "0001.mcap").read_bytes())
+    (folder / "._0001.mcap").write_bytes(b"\0\5\x16\7")
+    assert open_run(folder)["tick"].tolist() == open_run(folder / "0001 - Copy.mcap")["tick"].tolist()
+    assert len(open_run(folder)) == 10
+
+
 def test_other_files_are_refused_by_name(tmp_path):
     (tmp_path / "notes.mcap").write_text("time,speed\n")
     with pytest.raises(BadInput, match="not an MCAP file"):
