@@ -4,11 +4,12 @@ import contextlib
 import os
 import sys
 
+from hil.threads import SINGLE_THREADED
+
 
 def main() -> None:
-    # Idle numerical thread pools spin, and would take time from the loop.
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
-        os.environ.setdefault(variable, "1")
+    for variable, count in SINGLE_THREADED.items():
+        os.environ.setdefault(variable, count)
     # A stop waits for no import that it can do without, and no mistyped option prevents it.
     if sys.argv[1:2] == ["estop"] and not {"--help", "-h"} & set(sys.argv):
         with contextlib.suppress(PermissionError):

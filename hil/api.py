@@ -18,6 +18,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import IO, Any, Literal, Self
@@ -29,6 +30,7 @@ from hil.recording.run import Column, Run
 from hil.recording.settings import Criteria
 from hil.report.verdict import Verdict, criteria_for, judge
 from hil.service.operator import NoService, Operator
+from hil.service.presence import ProcessStat
 
 __all__ = [
     "BadInput",
@@ -120,7 +122,7 @@ class Session:
         self._home = Home()
         self._environment = os.environ | {"HIL_HOME": str(self._home.folder)}
         self._operator: Operator | None = None
-        self._summary: dict[str, Any] | None = None
+        self._log: str | None = None
         self._said = ""
         # Files, because a pipe that nobody reads would hold up the service's console.
         self._output: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
@@ -192,7 +194,7 @@ class Session:
         return policy
 
     def finish(self) -> Run:
-        """Waits for the run's own end. A run that tripped is returned too: see `summary`, or `check` it."""
+        """Waits for the run's own end. A run that tripped is returned too: see its `summary`, or `check` it."""
         self._process.wait()
         if (run := self.close()) is None:
             raise _failure(self._process.returncode, self._said)
@@ -209,9 +211,9 @@ class Session:
             with self._output, self._errors:
                 self._output.seek(0)
                 self._errors.seek(0)
-                self._summary = json.loads(self._output.read() or "null")
+                self._log = json.loads(self._output.read() or "{}").get("log")
                 self._said = self._errors.read().decode(errors="replace")
-        return open_run(self._summary["log"]) if self._summary else None
+        return open_run(self._log) if self._log else None
 
     def _connect(self, armed: bool) -> None:
         while self._process.poll() is None:
@@ -228,12 +230,9 @@ class Session:
     def _own_operator(self) -> Operator | None:
         """Never that of another service in this home, beside which ours is about to be refused."""
         operator = Operator(self._home)
-        try:
-            about = Path(f"/proc/{operator.presence['pids']['supervisor']}/stat").read_bytes()
-            if int(about.rpartition(b")")[2].split()[1]) == self._process.pid:
+        with suppress(OSError):
+            if ProcessStat.of(operator.presence["pids"]["supervisor"]).parent == self._process.pid:
                 return operator
-        except OSError:
-            pass
         operator.close()
         return None
 

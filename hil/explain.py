@@ -1,18 +1,27 @@
 """Which failures are the user's to mend, and what to tell them."""
 
+import re
+import shlex
 import sys
 
 from firmware_bridge.errors import BridgeError, SetupError
 from hil.errors import HilError
 from policies.errors import BadPolicyFile, PolicyError
 
-EXTRAS = {
-    "train": ("torch", "gymnasium", "tensorboard"),
-    "study": ("dask", "distributed"),
-    "design": ("control",),
-    "export": ("pyarrow", "asammdf"),
-    "canopen": ("canopen",),
-}
+
+def install_line(module: str) -> str | None:
+    """For the smallest extra that brings this module. It names the packages, since hil is not on PyPI."""
+    from importlib.metadata import requires
+
+    extras: dict[str, list[str]] = {}
+    for requirement in requires("hil") or ():
+        package, _, marker = requirement.partition(";")
+        if "extra" in marker and not package.startswith("hil["):
+            extras.setdefault(marker.strip(), []).append(package.strip())
+    fitting = [
+        packages for packages in extras.values() if module in re.findall(r"[\w-]+", " ".join(packages))
+    ]
+    return shlex.join([sys.executable, "-m", "pip", "install", *min(fitting, key=len)]) if fitting else None
 
 
 def explain(error: BaseException) -> tuple[str, int] | None:
@@ -28,11 +37,8 @@ def explain(error: BaseException) -> tuple[str, int] | None:
         return str(error), 2 if isinstance(error, SetupError | BadPolicyFile) else 1
     if isinstance(error, ModuleNotFoundError):
         package = (error.name or "").partition(".")[0]
-        for extra in (extra for extra, packages in EXTRAS.items() if package in packages):
-            return (
-                f"This needs {package}. In hil's checkout, run: {sys.executable} -m pip install '.[{extra}]'",
-                1,
-            )
+        if line := install_line(package):
+            return f"This needs {package}. Run: {line}", 1
     if isinstance(error, RuntimeError) and "home directory" in str(error):
         return "A path begins with ~ and the name of no user here. Write it in full.", 2
     if isinstance(error, OSError):

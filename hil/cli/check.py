@@ -1,25 +1,25 @@
+"""`hil check`"""
+
 import time
 from contextlib import closing
 from typing import Annotated
 
 import typer
 
-from hil.cli.options import DEFAULT_RIG, JsonOption, RigOption, SetOption, emit, positive
+from hil.cli import options as o
 
 CLEARING_S = 0.3
 
 
 def command(
-    target: Annotated[str, typer.Option("--target", metavar="can0|/dev/ttyX", help="The drives' wire.")],
-    rig: RigOption = DEFAULT_RIG,
-    settings: SetOption = None,
-    rate: Annotated[
-        float | None, typer.Option("--rate", metavar="HZ", callback=positive, help="By default the rig's.")
-    ] = None,
+    target: o.WireOption,
+    rig: o.RigOption = o.DEFAULT_RIG,
+    settings: o.SetOption = None,
+    rate: o.RateOption = None,
     clear_faults: Annotated[
         bool, typer.Option("--clear-faults", help="Clear the drives' faults first.")
     ] = False,
-    as_json: JsonOption = False,
+    as_json: o.JsonOption = False,
 ) -> None:
     """Check the wire and the drives against the rig, as every arming does. It enables nothing."""
     from firmware_bridge.drives import Finding, LinkError
@@ -29,7 +29,7 @@ def command(
     from hil.service.drives import demands_of
     from hil.service.review import review_drives
 
-    loaded = load_rig(rig, [*(settings or ()), *([f"rate_hz={rate}"] if rate else [])])
+    loaded = load_rig(rig, o.with_rate(settings, rate))
     findings = [Finding("rig", True, f"{loaded.config.name} is valid")]
     if target != "sim":
         try:
@@ -48,5 +48,5 @@ def command(
             findings.append(Finding("wire", False, str(error)))
     failed = sum(not finding.passed for finding in findings)
     verdict = f"Not ready to arm: {failed} failed." if failed else "Ready to arm."
-    emit(as_json, as_data(findings), f"{as_text(findings)}\n{verdict}")
+    o.emit(as_json, as_data(findings), f"{as_text(findings)}\n{verdict}")
     raise typer.Exit(1 if failed else 0)

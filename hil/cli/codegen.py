@@ -1,9 +1,11 @@
+"""`hil codegen`"""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hil.cli.options import JsonOption, emit
+from hil.cli import options as o
 from hil.errors import BadInput
 
 
@@ -11,8 +13,10 @@ def command(
     out: Annotated[Path, typer.Option("--out", metavar="FOLDER", help="Where to write.")] = Path(
         "hil-protocol"
     ),
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that are there.")] = False,
-    as_json: JsonOption = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", "--force", help="Replace files that are there.")
+    ] = False,
+    as_json: o.JsonOption = False,
 ) -> None:
     """Write the DBC of hil's own protocol, and C code that packs, checks and frames its messages."""
     from firmware_bridge.native.codegen import firmware_sources
@@ -27,4 +31,4 @@ def command(
     except OSError as error:
         raise BadInput(f"{error.filename}: {error.strerror}") from None
     files = [str(path) for path in sources]
-    emit(as_json, {"files": files}, "\n".join(files))
+    o.emit(as_json, {"files": files}, "\n".join(files))

@@ -1,11 +1,11 @@
-"""`hil cycle`."""
+"""`hil cycle`"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from hil.cli.options import DEFAULT_RIG, JsonOption, SetOption, SpeedColumnOption, SpeedUnitOption, emit
+from hil.cli import options as o
 from hil.errors import Refused
 
 if TYPE_CHECKING:
@@ -19,14 +19,14 @@ Shown = tuple[dict[str, Any], list[str], list["Plot"]]
 
 def command(
     cycle: Annotated[str, typer.Argument(metavar="NAME|FILE", help="A built-in cycle or a trace file.")],
-    speed_column: SpeedColumnOption = None,
-    speed_unit: SpeedUnitOption = None,
+    speed_column: o.SpeedColumnOption = None,
+    speed_unit: o.SpeedUnitOption = None,
     rig: Annotated[
         str | None, typer.Option("--rig", metavar="NAME|FILE", help="Also check that this rig can follow it.")
     ] = None,
-    settings: SetOption = None,
+    settings: o.SetOption = None,
     plot: Annotated[Path | None, typer.Option("--plot", metavar="FILE.html", help="Draw the trace.")] = None,
-    as_json: JsonOption = False,
+    as_json: o.JsonOption = False,
 ) -> None:
     """Show how a trace is read. With --rig, exits 1 if that rig would refuse it."""
     from hil.report import Page
@@ -54,7 +54,7 @@ def command(
         for each in plots:
             page.plot(each)
         page.note(" ".join(lines[1:])).write(plot)
-    emit(as_json, data, "\n".join(lines))
+    o.emit(as_json, data, "\n".join(lines))
     if data.get("refused") and (rig or settings):
         raise typer.Exit(1)
 
@@ -62,7 +62,7 @@ def command(
 def _load_rig(name: str | None, settings: list[str] | None) -> "Rig":
     from hil.rigs.rig import load_rig
 
-    return load_rig(name or DEFAULT_RIG, settings or ())
+    return load_rig(name or o.DEFAULT_RIG, settings or ())
 
 
 def _review(rig: "Rig", reference: "Reference") -> tuple[bool, list[str]]:

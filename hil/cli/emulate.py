@@ -1,3 +1,5 @@
+"""`hil emulate`"""
+
 import math
 import signal
 from contextlib import closing
@@ -6,7 +8,7 @@ from typing import Annotated
 import typer
 
 from firmware_bridge.registry import PROTOCOLS
-from hil.cli.options import DEFAULT_RIG, RigOption, SeedOption, SetOption, notice, positive
+from hil.cli import options as o
 from hil.errors import BadInput
 
 
@@ -18,17 +20,17 @@ def command(
     protocol: Annotated[
         str | None, typer.Option("--protocol", help=f"By default the rig's. One of {', '.join(PROTOCOLS)}.")
     ] = None,
-    rig: RigOption = DEFAULT_RIG,
-    settings: SetOption = None,
+    rig: o.RigOption = o.DEFAULT_RIG,
+    settings: o.SetOption = None,
     duration: Annotated[
         float | None,
-        typer.Option("--duration", metavar="S", callback=positive, help="By default until Ctrl-C."),
+        typer.Option("--duration", metavar="S", callback=o.positive, help="By default until Ctrl-C."),
     ] = None,
     timeout: Annotated[
         float | None,
         typer.Option("--timeout", metavar="S", help="The drives' time-out; 0 is off. By default 2.5 holds."),
     ] = None,
-    seed: SeedOption = 0,
+    seed: o.SeedOption = 0,
 ) -> None:
     """Play the inverters of a rig, backed by its simulator. Never do so on a bus with real drives."""
     from hil.commissioning.bench import emulator_for
@@ -44,5 +46,5 @@ def command(
             signal.signal(number, lambda *_: emulator.stop())
         print(emulator.name, flush=True)
         host_target = f"slcan:{emulator.name}" if target.startswith("slcan:") else emulator.name
-        notice(f"Emulating {', '.join(loaded.kind.drives)} on --target {host_target}. Ctrl-C ends it.")
+        o.notice(f"Emulating {', '.join(loaded.kind.drives)} on --target {host_target}. Ctrl-C ends it.")
         emulator.run(duration or math.inf)

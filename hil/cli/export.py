@@ -1,4 +1,4 @@
-"""`hil export`."""
+"""`hil export`"""
 
 import math
 from pathlib import Path
@@ -6,16 +6,14 @@ from typing import Annotated
 
 import typer
 
-from hil.cli.options import JsonOption, emit, notice
+from hil.cli import options as o
 from hil.errors import BadInput
 
 _ALIASES = {"mdf": "mf4", "mdf4": "mf4", "matlab": "mat"}
 
 
 def command(
-    run: Annotated[
-        str, typer.Argument(metavar="RUN", help="A run folder, file or name, or `last`.")
-    ] = "last",
+    run: o.RunArgument = "last",
     out: Annotated[Path | None, typer.Option("--out", "-o", help="By default named after the run.")] = None,
     kind: Annotated[
         str | None,
@@ -30,8 +28,8 @@ def command(
     end: Annotated[
         float | None, typer.Option("--end", metavar="S", help="Up to this time of the run.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace an existing file.")] = False,
-    as_json: JsonOption = False,
+    force: o.ForceOption = False,
+    as_json: o.JsonOption = False,
 ) -> None:
     """Convert a run to CSV, Parquet, MDF4, MAT or a single MCAP file, with units."""
     from hil.recording import open_run
@@ -42,9 +40,9 @@ def command(
     span = (-math.inf if start is None else start), (math.inf if end is None else end)
     files, ticks = export(opened, _target(out, kind, opened.name), names, *span, overwrite=force)
     for damage in opened.damage:
-        notice(f"Left out: {damage}")
+        o.notice(f"Left out: {damage}")
     written = " and ".join(map(str, files))
-    emit(
+    o.emit(
         as_json,
         {"files": files, "ticks": ticks, "damage": opened.damage},
         f"Wrote {ticks:,} ticks to {written}.",

@@ -50,12 +50,10 @@ def command(
     duration: Annotated[
         float | None, typer.Option(metavar="S", callback=o.positive, help="Of the excitation.")
     ] = None,
-    arm: Annotated[
-        bool, typer.Option("--arm", help="Arm real drives without waiting for `hil arm`.")
-    ] = False,
+    arm: o.ArmOption = False,
     seed: o.SeedOption = 0,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default RIG-identified.toml.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace that file if it exists.")] = False,
+    force: o.ForceOption = False,
     as_json: o.JsonOption = False,
 ) -> None:
     """Fit the model to a recorded run, or to a bounded excitation, and write a rig file with the result.

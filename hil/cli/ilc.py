@@ -70,16 +70,15 @@ def learn(
     from hil.ilc.learning import Law
     from hil.rigs.rig import load_rig
     from hil.service.plan import SIMULATOR, RunOptions
+    from hil.service.review import require_named_trace
 
     rig = load_rig(rig_name, settings or ())
     target = target or (SIMULATOR if real_time else None)
     fast = target == SIMULATOR and not real_time
     live = RunOptions(target=target, fast=fast, arm=arm, seed=seed) if target else None
     series = session.Series(trials, Law(method, gain, cutoff_hz, level), live, policy, feedforward, seed)
-    if series.hardware and cycle is None and not rig.origin.names_cycle:
-        raise Refused(
-            f"Real drives need an explicit reference: add --cycle, or `cycle` to {rig.origin.path}."
-        )
+    if series.hardware:
+        require_named_trace(rig, cycle)
     figures = session.learn(Home(), rig, rig.reference(cycle, speed_column, speed_unit), series, o.notice)
     o.emit(as_json, figures, _result_text(figures, rig.kind.outputs[0].unit))
     if figures["halted"]:
@@ -156,3 +155,4 @@ def export(
     stored = Feedforward.read(*find(Home(), load_rig(rig_name), version))
     with out.open("x", encoding="utf-8") as file:
         np.savetxt(file, stored.table, "%.10g", ",", header=",".join(stored.header.columns), comments="")
+    print(f"Wrote {o.counted(len(stored.table), 'row')} to {out}.")

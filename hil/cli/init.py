@@ -1,3 +1,5 @@
+"""`hil init`"""
+
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -5,7 +7,7 @@ from typing import Annotated
 import typer
 
 from firmware_bridge.registry import DEFAULT_PROTOCOL, PROTOCOLS
-from hil.cli.options import JsonOption, emit
+from hil.cli import options as o
 from hil.errors import BadInput
 
 
@@ -21,7 +23,7 @@ def command(
     python: Annotated[
         bool, typer.Option("--python", help="Write a template for a plant of your own.")
     ] = False,
-    as_json: JsonOption = False,
+    as_json: o.JsonOption = False,
 ) -> None:
     """Write a commented rig file for your drives. It arms only the emulator until you have edited it."""
     if python:
@@ -40,7 +42,7 @@ def _write_template(folder: Path, protocol: str, as_json: bool) -> None:
     laws, file = write_template(folder)
     steps = f"Wrote {laws} and {file}; docs/own-rig.md explains them. Try them with:"
     run = f"hil run --rig {shlex.quote(str(file))} --fast"
-    emit(as_json, {"file": str(file), "laws": str(laws)}, f"{steps}\n  {run}")
+    o.emit(as_json, {"file": str(file), "laws": str(laws)}, f"{steps}\n  {run}")
 
 
 def _write_rig_file(file: Path, rig: str, protocol: str, as_json: bool) -> None:
@@ -56,4 +58,4 @@ def _write_rig_file(file: Path, rig: str, protocol: str, as_json: bool) -> None:
         raise BadInput(f"{file}: {error.strerror}") from None
     options = f"--rig {shlex.quote(str(file))} --target {'/dev/ttyACM0' if protocol == 'vesc' else 'can0'}"
     steps = f"Wrote {file}. Edit it as its first lines say, then:\n  hil check {options}\n  hil jog {options}"
-    emit(as_json, {"file": str(file), "protocol": protocol}, steps)
+    o.emit(as_json, {"file": str(file), "protocol": protocol}, steps)

@@ -1,23 +1,25 @@
+"""`hil jog`"""
+
 import sys
 from typing import Annotated
 
 import typer
 
-from hil.cli.options import DEFAULT_RIG, JsonOption, RigOption, SetOption, emit, notice, positive
+from hil.cli import options as o
 from hil.errors import BadInput
 
 
 def command(
-    target: Annotated[str, typer.Option("--target", metavar="can0|/dev/ttyX", help="The drives' wire.")],
-    rig: RigOption = DEFAULT_RIG,
-    settings: SetOption = None,
+    target: o.WireOption,
+    rig: o.RigOption = o.DEFAULT_RIG,
+    settings: o.SetOption = None,
     torque: Annotated[
-        float | None, typer.Option(metavar="NM", callback=positive, help="By default a tenth of the limit.")
+        float | None, typer.Option(metavar="NM", callback=o.positive, help="By default a tenth of the limit.")
     ] = None,
     speed: Annotated[
-        float | None, typer.Option(metavar="RAD_S", callback=positive, help="By default 10 or less.")
+        float | None, typer.Option(metavar="RAD_S", callback=o.positive, help="By default 10 or less.")
     ] = None,
-    as_json: JsonOption = False,
+    as_json: o.JsonOption = False,
 ) -> None:
     """Push one drive gently while a key is held, and verify its signs and scales.
 
@@ -32,7 +34,7 @@ def command(
     from hil.commissioning.jog_run import jog
     from hil.rigs.rig import load_rig
 
-    findings, log = jog(load_rig(rig, settings or ()), target, torque, speed, notice)
+    findings, log = jog(load_rig(rig, settings or ()), target, torque, speed, o.notice)
     data = as_data(findings)
-    emit(as_json, {**data, "log": log}, f"{as_text(findings)}\nLog: {log}")
+    o.emit(as_json, {**data, "log": log}, f"{as_text(findings)}\nLog: {log}")
     raise typer.Exit(0 if data["passed"] else 1)

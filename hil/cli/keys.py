@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from hil.audit import audited
-from hil.cli.options import JsonOption, emit
+from hil.cli import options as o
 from hil.home import Home
 from hil.node.keys import Keys
 
@@ -45,13 +45,15 @@ def revoke(name: str) -> None:
 
 
 @app.command("list")
-def list_keys(as_json: JsonOption = False) -> None:
+def list_keys(as_json: o.JsonOption = False) -> None:
     """Show the public keys that this home knows."""
     keys = Keys(Home())
     trainer, rig = keys.trainer(), keys.rig()
     lines = []
     if trainer:
-        lines.append(f"As a trainer, this home is {trainer.public} and allows {len(trainer.rigs)} rigs.")
+        lines.append(
+            f"As a trainer, this home is {trainer.public} and allows {o.counted(len(trainer.rigs), 'rig')}."
+        )
         lines += [f"  {name}  {key}" for name, key in trainer.rigs.items()]
     if rig:
         lines.append(f"As a rig, this home is {rig.name} and trusts the trainer {rig.trainer}.")
@@ -59,4 +61,4 @@ def list_keys(as_json: JsonOption = False) -> None:
         "trainer": trainer and trainer.model_dump(include={"public", "rigs"}),
         "rig": rig and rig.model_dump(include={"name", "public", "trainer"}),
     }
-    emit(as_json, result, "\n".join(lines) or "There are no keys, so the link works on loopback only.")
+    o.emit(as_json, result, "\n".join(lines) or "There are no keys, so the link works on loopback only.")

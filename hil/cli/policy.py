@@ -19,12 +19,6 @@ LOSS_BOUND = 0.1
 
 app = typer.Typer(help="List, show, import and promote policies.", no_args_is_help=True, add_completion=False)
 
-StoreRigOption = Annotated[
-    str | None,
-    typer.Option(
-        "--rig", metavar="NAME|FILE", help=f"By default the running service's, else {o.DEFAULT_RIG}."
-    ),
-]
 PolicyArgument = Annotated[
     str | None, typer.Argument(metavar="[ID|FILE]", help="By default the active policy.", show_default=False)
 ]
@@ -49,7 +43,7 @@ def _find(store: "Store", name: str | None) -> "Policy":
 
 @app.command("list")
 def list_policies(
-    rig: StoreRigOption = None,
+    rig: o.StoreRigOption = None,
     settings: o.SetOption = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Also those that explored while learning.")
@@ -66,7 +60,7 @@ def list_policies(
 @app.command()
 def show(
     policy: PolicyArgument = None,
-    rig: StoreRigOption = None,
+    rig: o.StoreRigOption = None,
     settings: o.SetOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
@@ -82,7 +76,7 @@ def import_policy(
     file: Annotated[
         Path, typer.Argument(help="A hil policy, or any ONNX model from observation to residuals.")
     ],
-    rig: StoreRigOption = None,
+    rig: o.StoreRigOption = None,
     settings: o.SetOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
@@ -119,7 +113,7 @@ def _vet(store: "Store", rig: "Rig", file: Path) -> tuple["Policy", float]:
 @app.command()
 def promote(
     policy: PolicyArgument = None,
-    rig: StoreRigOption = None,
+    rig: o.StoreRigOption = None,
     settings: o.SetOption = None,
     target: Annotated[
         str | None,

@@ -1,4 +1,4 @@
-"""`hil replay`."""
+"""`hil replay`"""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,26 +6,24 @@ from typing import Annotated
 
 import typer
 
-from hil.cli.options import JsonOption, SetOption, emit, positive
+from hil.cli import options as o
 
 
 def command(
-    run: Annotated[
-        str, typer.Argument(metavar="RUN", help="A run folder, file or name, or `last`.")
-    ] = "last",
+    run: o.RunArgument = "last",
     policy: Annotated[
         str | None, typer.Option("--policy", metavar="ID|FILE|none", help="By default the policies that ran.")
     ] = None,
     rig: Annotated[
         str | None, typer.Option("--rig", metavar="NAME|FILE", help="By default the recorded configuration.")
     ] = None,
-    settings: SetOption = None,
+    settings: o.SetOption = None,
     tolerance: Annotated[
         float,
-        typer.Option(callback=positive, help="Smaller differences do not count, in each signal's unit."),
+        typer.Option(callback=o.positive, help="Smaller differences do not count, in each signal's unit."),
     ] = 1e-6,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Write an HTML page with plots.")] = None,
-    as_json: JsonOption = False,
+    as_json: o.JsonOption = False,
 ) -> None:
     """Feed a run's measurements through today's code or another policy, and show where commands differ.
 
@@ -49,7 +47,7 @@ def command(
         "notices": result.notices,
         "report": out and result.page().write(out),
     }
-    emit(
+    o.emit(
         as_json,
         data,
         "\n".join([result.outcome, *lines, *result.notices, *([f"Report: {out}"] if out else [])]),

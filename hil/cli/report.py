@@ -1,11 +1,11 @@
-"""`hil report`."""
+"""`hil report`"""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hil.cli.options import JsonOption, emit
+from hil.cli import options as o
 from hil.errors import BadInput
 
 RUNS_MAX = 16
@@ -30,7 +30,7 @@ def command(
         list[str] | None,
         typer.Option("--set", metavar="criteria.KEY=VALUE", help="Add or override a criterion."),
     ] = None,
-    as_json: JsonOption = False,
+    as_json: o.JsonOption = False,
 ) -> None:
     """Write one self-contained HTML page on a run, or on several side by side.
 
@@ -75,6 +75,6 @@ def command(
         for v in verdicts
     ]
     passed = all(judged) if judged else None
-    emit(as_json, {"report": out, "passed": passed, "runs": results}, "\n".join([*lines, f"Report: {out}"]))
+    o.emit(as_json, {"report": out, "passed": passed, "runs": results}, "\n".join([*lines, f"Report: {out}"]))
     if passed is False:
         raise typer.Exit(1)

@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from hil.cli import options as o
-from hil.cli.policy import StoreRigOption
 from hil.home import Home
 
 
@@ -13,7 +12,7 @@ def command(
     to: Annotated[
         str | None, typer.Option(metavar="ID|none", help="By default the policy before this one.")
     ] = None,
-    rig: StoreRigOption = None,
+    rig: o.StoreRigOption = None,
     as_json: o.JsonOption = False,
 ) -> None:
     """Return to the previous policy, live or not; from the oldest, to base-only control.

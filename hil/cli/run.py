@@ -1,7 +1,7 @@
 """`hil run`"""
 
 from contextlib import ExitStack
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,18 +9,41 @@ from hil.cli import options as o
 from hil.errors import Refused
 from safety.messages import Message
 
+if TYPE_CHECKING:
+    from hil.home import Home
+    from hil.lifecycle.selection import Selection
+    from hil.rigs.rig import Rig
+    from hil.service.plan import RunOptions
+
 
 def _summary_text(summary: Message, unit: str) -> str:
     from hil.service.display import state_text, timing_text
 
     error = "never ran" if summary["mae"] is None else f"mean error {summary['mae']:.4g} {unit}"
     control = f"policy {summary['policy']}" if summary["policy"] else "base only"
-    counts = f"{summary['ticks']} ticks, {timing_text(summary)}, {summary['interventions']} interventions"
+    interventions = o.counted(summary["interventions"], "intervention")
+    counts = f"{summary['ticks']} ticks, {timing_text(summary)}, {interventions}"
     if learning := summary.get("learning"):
         counts += f"\nLearning: {learning['transitions']} transitions sent, {learning['swaps']} policies swapped in."
         if learning["candidate"]:
             counts += f" To use what it learned: hil policy promote {learning['candidate']}"
     return f"{state_text(summary)}: {error}, {control}\n{counts}\nLog: {summary['log']}"
+
+
+def _select(home: "Home", rig: "Rig", policy: str | None, options: "RunOptions") -> "Selection":
+    """An active policy that these drives cannot take gives way. One that was named is refused later."""
+    from hil.lifecycle.selection import Selection, select_policy
+    from hil.service.admission import unfit
+    from hil.service.drives import capabilities_of
+
+    selection = select_policy(home, rig, policy, hardware=not options.simulated)
+    if (
+        policy is None
+        and selection.policy
+        and (why := unfit(rig, selection.policy, capabilities_of(rig, options)))
+    ):
+        return Selection(None, notices=[f"{why}\nControl is base-only."], preload=selection.preload)
+    return selection
 
 
 def command(
@@ -35,13 +58,9 @@ def command(
     duration: Annotated[
         float | None, typer.Option(metavar="S", callback=o.positive, help="By default one pass of the trace.")
     ] = None,
-    rate: Annotated[
-        float | None, typer.Option(metavar="HZ", callback=o.positive, help="The tick rate.")
-    ] = None,
+    rate: o.RateOption = None,
     fast: Annotated[bool, typer.Option("--fast", help="Lock-step on simulated time.")] = False,
-    arm: Annotated[
-        bool, typer.Option("--arm", help="Arm real drives without waiting for `hil arm`.")
-    ] = False,
+    arm: o.ArmOption = False,
     flying: Annotated[
         bool, typer.Option("--flying", help="With --arm: start even if the rig is moving.")
     ] = False,
@@ -59,30 +78,24 @@ def command(
     Ctrl-C removes the torque and ends the run. After a trip the service stays up, latched, until its time ends.
     """
     from hil.home import Home
-    from hil.lifecycle.selection import Selection, select_policy
     from hil.lifecycle.steward import Steward
+    from hil.reference import Reference
     from hil.rigs.rig import load_rig
-    from hil.service.admission import unfit
     from hil.service.display import StatusLine
-    from hil.service.drives import capabilities_of
-    from hil.service.launch import Companion, Service
+    from hil.service.launch import Companion, NeverTicked, Service
     from hil.service.plan import RunOptions
+    from hil.service.review import require_named_trace
 
     home, line = Home(), StatusLine()
-    loaded = load_rig(rig, [*(settings or []), *([f"rate_hz={rate}"] if rate else [])])
+    loaded = load_rig(rig, o.with_rate(settings, rate))
     options = RunOptions(target, duration, fast, arm, flying, listen_only, seed, core)
-    if cycle is None and not (options.simulated or listen_only or loaded.origin.names_cycle):
-        raise Refused(
-            f"Real drives need an explicit reference: add --cycle, or `cycle` to {loaded.origin.path}."
-        )
-    reference = loaded.reference(cycle, speed_column, speed_unit)
-    selection = select_policy(home, loaded, policy, hardware=not options.simulated)
-    if (
-        policy is None
-        and selection.policy
-        and (why := unfit(loaded, selection.policy, capabilities_of(loaded, options)))
-    ):
-        selection = Selection(None, notices=[f"{why}\nControl is base-only."], preload=selection.preload)
+    if not (options.simulated or listen_only):
+        require_named_trace(loaded, cycle)
+    if listen_only and not (cycle or loaded.config.cycle):
+        reference = Reference.linear("none", [0, 1], [[0] * len(loaded.kind.outputs)] * 2)
+    else:
+        reference = loaded.reference(cycle, speed_column, speed_unit)
+    selection = _select(home, loaded, policy, options)
     table = None
     about: Message = {}
     if feedforward:
@@ -115,7 +128,12 @@ def command(
             from hil.dashboard.companion import dashboard_process
 
             stack.enter_context(dashboard_process())
-        summary = service.wait(companions)
+        try:
+            summary = service.wait(companions)
+        except NeverTicked as refusal:
+            if as_json:
+                o.emit(as_json, refusal.summary, "")
+            raise
     if learning:
         summary["learning"] = learning.summary
     o.emit(as_json, summary, _summary_text(summary, loaded.kind.outputs[0].unit))

@@ -21,7 +21,7 @@ def command(
     ] = 1.6,
     keep: Annotated[list[str] | None, typer.Option(metavar="GAIN", help="Leave this gain as it is.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default RIG-tuned.toml.")] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace that file if it exists.")] = False,
+    force: o.ForceOption = False,
     as_json: o.JsonOption = False,
 ) -> None:
     """Work out the base cascade's gains and feedforward from [model], and write a rig file with them.

@@ -1,5 +1,6 @@
 """The service's status in words."""
 
+import os
 import shutil
 import sys
 from contextlib import suppress
@@ -44,12 +45,18 @@ def intervention_text(status: Message) -> str:
 
 
 def granted_text(granted: Message) -> str:
-    priority = (
-        f"SCHED_FIFO {granted['priority']}"
-        if granted["priority"]
-        else "no real-time priority (see docs/real-time.md)"
+    has = [f"Core {granted['core']}"]
+    has += [f"SCHED_FIFO {granted['priority']}"] * bool(granted["priority"])
+    has += ["memory locked"] * granted["memory_locked"]
+    wanted = {
+        "a second core": len(os.sched_getaffinity(0)) > 1,
+        "real-time priority": granted["priority"],
+        "locked memory": granted["memory_locked"],
+    }
+    lacks = " or ".join(name for name, given in wanted.items() if not given)
+    return f"{', '.join(has)}." + (
+        f" Without {lacks}, ticks may be late: see docs/real-time.md." if lacks else ""
     )
-    return f"Core {granted['core']}, {priority}, memory {'locked' if granted['memory_locked'] else 'not locked'}."
 
 
 class StatusLine:
@@ -65,7 +72,7 @@ class StatusLine:
 
     def poll(self, service: "Service", status: Message) -> None:
         if self._shown is None and not service.options.fast:
-            self.say(granted_text(status["granted"]) + " Ctrl-C or `hil estop` removes the torque.")
+            self.say(granted_text(status["granted"]) + "\nCtrl-C or `hil estop` removes the torque.")
         errors = zip(status["reference"], status["output"], service.rig.kind.outputs, strict=True)
         error = " ".join(f"{wanted - measured:+.3f} {output.unit}" for wanted, measured, output in errors)
         tracking = [f"error {error}"] if status["state"] == "running" else []
@@ -77,16 +84,15 @@ class StatusLine:
             intervention_text(status),
         ]
         line = f"{status['time_s']:.1f} s | " + " | ".join(parts)
-        news = (status["state"], status["policy"], status["interventions"], status["residual_active"])
+        news = (status["state"], status["policy"], status["interventions"])
+        shown = (news, status["residual_active"], status["clock"] // LINE_EVERY_S)
         if self._terminal:
-            if self._shown and news[:3] != self._shown[:3]:
+            if self._shown and news != self._shown[0]:
                 self.say(line)
             self.say(line[: shutil.get_terminal_size().columns - 1], end="")
-        else:
-            news += (status["clock"] // LINE_EVERY_S,)  # type: ignore[assignment]
-            if news != self._shown:
-                self.say(line)
-        self._shown = news
+        elif shown != self._shown:
+            self.say(line)
+        self._shown = shown
 
     def close(self, service: "Service", summary: Message | None) -> None:
         self.say("", end="")

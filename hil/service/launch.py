@@ -1,22 +1,19 @@
-"""Starts the service's processes, watches over them, and leaves nothing behind."""
+"""One run of the service: it claims the home, watches over the processes, and leaves nothing behind."""
 
 import json
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from math import inf
 from pathlib import Path
 from select import select
 from typing import Protocol
-
-import numpy as np
 
 from firmware_bridge import wires
 from firmware_bridge.drives import Array
@@ -33,17 +30,25 @@ from hil.service.live import live_ranges
 from hil.service.plan import RunOptions, adapted
 from hil.service.preparation import write_plan
 from hil.service.presence import read_presence, stopped_since_launch, take_lock, write_presence
-from hil.service.review import review_drives, review_options, review_reference
+from hil.service.processes import EXIT_PATIENCE_S, Processes
+from hil.service.review import review_bounds, review_drives, review_options, review_reference
 from safety.client import Client, NoAnswer
 from safety.latch import read_latch, sync_latch, write_latch
 from safety.messages import Message
-from safety.realtime import leave_realtime
 
 POLL_S = 0.25
-EXIT_PATIENCE_S = 10.0
+SLOW_START_S = 4.0
 SOCKET_PREFIX = "hil-run-"
 # A Unix socket's path holds 107 bytes.
 SOCKET_ROOT_MAX = 70
+
+
+class NeverTicked(Refused):
+    """The run ended before its first tick, so it has no log."""
+
+    def __init__(self, summary: Message) -> None:
+        super().__init__(summary["problem"])
+        self.summary = summary | {"log": None, "recording": None}
 
 
 class Companion(Protocol):
@@ -53,7 +58,7 @@ class Companion(Protocol):
         """A few times a second, once the supervisor answers. It must not block for long."""
 
     def close(self, service: "Service", summary: Message | None) -> None:
-        """After the log is complete."""
+        """After the log is complete. A run that never ticked has none, and does not call this."""
 
 
 class Service:
@@ -89,12 +94,10 @@ class Service:
         capabilities = capabilities_of(self.rig, options)
         if (policy := self.selection.policy) and (problem := unfit(self.rig, policy, capabilities)):
             raise Refused(problem)
-        self._notices = review_drives(self.rig, capabilities) + review_reference(self.rig, reference)
-        if policy and any(np.greater(policy.bounds.beta, self.rig.bounds.beta)):
-            self._notices.append(
-                f"Policy {policy.id} was trained for a larger β, and is held to the rig's residual.beta."
-            )
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._notices = review_drives(self.rig, capabilities)
+        if not options.listen_only:
+            self._notices += review_reference(self.rig, reference) + review_bounds(self.rig, policy)
+        self._answered = False
         self._stack = ExitStack()
         self._interrupted_at: float | None = None
 
@@ -107,7 +110,8 @@ class Service:
     def __exit__(self, *exception: object) -> None:
         self._stack.close()
 
-    def _start(self, stack: ExitStack) -> None:
+    def _claim_home(self, stack: ExitStack) -> int:
+        """Its lock, unless a service runs there or a stop is latched."""
         home = self.home
         if (lock := take_lock(home)) is None:
             raise Refused(
@@ -124,6 +128,10 @@ class Service:
             raise Refused(
                 f"A stop is latched: {reason}. Make sure that the rig is safe, then run `hil reset`."
             )
+        return lock
+
+    def _start(self, stack: ExitStack) -> None:
+        home, lock = self.home, self._claim_home(stack)
         for text in [*self.selection.notices, *self._notices]:
             self.notify(text)
 
@@ -134,16 +142,16 @@ class Service:
         stack.callback(shutil.rmtree, sockets, ignore_errors=True)
         self.plan = self._write_plan(sockets)
         stack.callback(home.service.unlink, missing_ok=True)
-        stack.callback(self._end_processes)
+        self._processes = Processes(self.plan)
+        stack.callback(self._processes.end)
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
                 stack.callback(signal.signal, number, signal.signal(number, self._on_signal))
-        # In a session of its own, the supervisor is out of reach of the terminal's Ctrl-C and Ctrl-Z.
-        self._spawn("supervisor", stdout=subprocess.PIPE, start_new_session=True, pass_fds=[lock])
+        self._processes.start_supervisor(lock)
         if self.interrupted:
             self.interrupt()
-        self._spawn("loop")
-        self._spawn("recorder")
+        self._processes.start_loop()
+        self._processes.start_recorder()
         self._announce()
         self._client = stack.enter_context(Client(sockets))
         policy = self.selection.policy
@@ -157,32 +165,22 @@ class Service:
             log=self.plan.log,
         )
 
-    def _spawn(self, role: str, **how: object) -> None:
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
-        # -P: a folder named like one of our packages in the working directory must not replace it.
-        command = [sys.executable, "-P", "-m", "hil.service", role, self.plan.sockets]
-        how = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "env": os.environ | threads, **how}
-        self._processes[role] = subprocess.Popen(command, **how)  # type: ignore[call-overload]
-        if role == "recorder" and (others := os.sched_getaffinity(0) - {self.plan.core}):
-            os.sched_setaffinity(self._processes[role].pid, others)
-
     def _announce(self, ended: bool = False) -> None:
-        about = {"target": self.options.target, "hardware": not self.options.simulated, "log": self.plan.log}
-        about |= {"ended": ended}
-        write_presence(
-            self.home,
-            {
-                "sockets": self.plan.sockets,
-                "pids": self.pids,
-                "rig": self.plan.rig,
-                "live": self._live,
-                **about,
-            },
-        )
+        presence = {
+            "sockets": self.plan.sockets,
+            "pids": self.pids,
+            "rig": self.plan.rig,
+            "live": self._live,
+            "target": self.options.target,
+            "hardware": not self.options.simulated,
+            "log": self.plan.log,
+            "ended": ended,
+        }
+        write_presence(self.home, presence)
 
     @property
     def pids(self) -> dict[str, int]:
-        return {role: process.pid for role, process in self._processes.items()}
+        return self._processes.pids
 
     @property
     def interrupted(self) -> bool:
@@ -194,8 +192,7 @@ class Service:
     def interrupt(self, number: int = signal.SIGTERM) -> None:
         """Torque off at once, and end the run."""
         self._interrupted_at = self._interrupted_at or time.monotonic()
-        if supervisor := self._processes.get("supervisor"):
-            supervisor.send_signal(number)
+        self._processes.signal_supervisor(number)
 
     def wait(self, companions: Sequence[Companion] = ()) -> Message:
         """Until the run ends. The summary's `problem` says why it was cut short, if it was."""
@@ -203,37 +200,55 @@ class Service:
         try:
             self._watch(companions)
             summary = self._conclude()
-            self._end_processes()
+            self._processes.end()
+            if not summary["ticks"]:
+                audit(self.home, "run", outcome="refused", reason=summary["problem"])
+                raise NeverTicked(summary)
             summary["recording"] = self._recording()
             return summary
         finally:
-            self._end_processes()
-            for companion in companions:
-                companion.close(self, summary)
+            self._processes.end()
+            if self._ticked(summary):
+                for companion in companions:
+                    companion.close(self, summary)
+            else:
+                # It would be the `last` run, and hide the one before.
+                shutil.rmtree(self.plan.log, ignore_errors=True)
+
+    def _ticked(self, summary: Message | None) -> bool:
+        from hil.recording import open_run
+
+        if summary:
+            return bool(summary["ticks"])
+        with suppress(BadInput, OSError):
+            return self._answered or len(open_run(self.plan.log)) > 0
+        return False
 
     def _watch(self, companions: Sequence[Companion]) -> None:
-        supervisor, started, state = self._processes["supervisor"], False, None
-        loop_lives = True
+        supervisor, state, loop_lives = self._processes["supervisor"], None, True
+        slow_at = time.monotonic() + SLOW_START_S
         assert supervisor.stdout
-        while not select([supervisor.stdout], [], [], POLL_S if started else 0.01)[0]:
+        while not select([supervisor.stdout], [], [], POLL_S if self._answered else 0.01)[0]:
+            if not self._answered and time.monotonic() > slow_at:
+                slow_at = inf
+                self.notify("Still starting. The first run of a rig compiles its laws; later ones do not.")
             if loop_lives and self._processes["loop"].poll() and not self.interrupted:
-                if not started:
-                    raise self._failure("loop")
-                loop_lives = False
-                self.notify(f"{self._failure('loop')} The rig stops, and cannot be armed again in this run.")
+                failure, loop_lives = self._processes.failure("loop"), False
+                if not self._answered:
+                    raise failure
+                self.notify(f"{failure} The rig stops, and cannot be armed again in this run.")
             if self._interrupted_at and time.monotonic() > self._interrupted_at + EXIT_PATIENCE_S:
                 supervisor.kill()
             if self._processes["recorder"].poll() is not None:
                 self.notify("The recorder died and is restarted; control is untouched.")
-                self._close_input("recorder")
-                self._spawn("recorder")
+                self._processes.start_recorder()
                 with suppress(OSError):
                     self._announce()
             try:
                 status = self._client.ask("status", POLL_S)
             except NoAnswer:
                 continue
-            started = True
+            self._answered = True
             if status["state"] != state and (state := status["state"]) == "stopped":
                 with suppress(OSError):
                     sync_latch(self.home.latch)
@@ -251,7 +266,7 @@ class Service:
             for armed in wires.armed_wires():
                 if armed.pid == supervisor.pid:
                     take_wire(armed)
-            raise Refused("Interrupted.") if self._interrupted_at else self._failure("supervisor")
+            raise Refused("Interrupted.") if self._interrupted_at else self._processes.failure("supervisor")
         return {**json.loads(line), "log": self.plan.log}
 
     def _recording(self) -> Message | None:
@@ -266,31 +281,3 @@ class Service:
         elif counts["unrecorded_ticks"]:
             self.notify(f"{counts['unrecorded_ticks']} ticks are missing from the log.")
         return counts
-
-    def _failure(self, role: str) -> Exception:
-        status, explained = self._processes[role].wait(), Path(self.plan.sockets) / f"{role}.error"
-        if explained.exists():
-            return (BadInput if status == BadInput.exit_status else Refused)(explained.read_text())
-        how = (
-            f"was killed by {signal.Signals(-status).name}" if status < 0 else f"failed with status {status}"
-        )
-        return Refused(f"The {role} {how}.")
-
-    def _close_input(self, role: str) -> None:
-        for pipe in (self._processes[role].stdin, self._processes[role].stdout):
-            if pipe:
-                pipe.close()
-
-    def _end_processes(self) -> None:
-        """The supervisor first, which disables the drives as soon as its input closes."""
-        for role, process in self._processes.items():
-            self._close_input(role)
-            if role == "loop" and process.poll() is None:
-                leave_realtime(process.pid)
-                process.kill()
-            process.send_signal(signal.SIGCONT)
-            try:
-                process.wait(EXIT_PATIENCE_S)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()

@@ -15,7 +15,7 @@ from hil.rigs.rig import Rig
 from hil.service.admission import admission
 from hil.service.columns import columns
 from hil.service.plan import Plan, RunOptions, adapted
-from hil.service.presence import own_stat
+from hil.service.presence import ProcessStat
 from hil.world import no_feedforward
 from safety.messages import Message
 
@@ -25,31 +25,19 @@ def _choose_core(options: RunOptions) -> int:
     if options.core is not None and options.core not in allowed:
         raise BadInput(f"--core {options.core}: this process may use only {sorted(allowed)}.")
     # Lock-step runs spread out, and a real-time run keeps away from core 0, which takes most interrupts.
-    current = int(own_stat()[36])
+    current = ProcessStat.of().core
     return options.core if options.core is not None else current if options.fast else max(allowed)
 
 
-def write_plan(
-    home: Home,
-    sockets: str,
-    given: Rig,
-    reference: Reference,
-    options: RunOptions,
-    selection: Selection,
-    feedforward: Array | None,
-    about: Message,
-) -> Plan:
-    """`given` is the rig before `options.adapt`, which each process applies for it"""
-    rig, exported, started = adapted(given, options), given.export(), datetime.now(UTC)
-    run = f"{started:%Y%m%d-%H%M%S}-{started.microsecond // 1000:03}"
+def _header(
+    rig: Rig, reference: Reference, options: RunOptions, selection: Selection, started: datetime
+) -> Message:
     policy = selection.policy
-    terms = admission(rig, policy, selection.share, selection.speed_share, sockets)
-    graphs = {graph.id: graph for graph in [*([policy] if policy else []), *selection.preload]}
-    header = {
+    return {
         "columns": columns(rig),
         "config": rig.config.model_dump(mode="json"),
         "rig": rig.config.name,
-        "path": exported["path"],
+        "path": str(rig.origin.path),
         "levels": [
             {"label": signal.name, "relative": bool(relative), "span": signal.scale}
             for signal, relative in zip(rig.level_outputs, rig.per_output(rig.bounds.relative), strict=True)
@@ -73,21 +61,34 @@ def write_plan(
         "trace_s": reference.duration_s,
         "seed": options.seed,
         "started": started.isoformat(),
-        **about,
     }
-    preload = [admission(rig, graph, 0.0, 0.0, sockets)["file"] for graph in graphs.values()]
-    log = str(home.runs / run)
+
+
+def write_plan(
+    home: Home,
+    sockets: str,
+    given: Rig,
+    reference: Reference,
+    options: RunOptions,
+    selection: Selection,
+    feedforward: Array | None,
+    about: Message,
+) -> Plan:
+    """`given` is the rig before `options.adapt`, which each process applies for itself."""
+    rig, started, policy = adapted(given, options), datetime.now(UTC), selection.policy
+    run = f"{started:%Y%m%d-%H%M%S}-{started.microsecond // 1000:03}"
+    graphs = {graph.id: graph for graph in [*([policy] if policy else []), *selection.preload]}
     plan = Plan(
-        options,
-        run,
-        exported,
-        str(home.folder),
-        sockets,
-        log,
-        _choose_core(options),
-        header,
-        terms,
-        preload,
+        options=options,
+        run=run,
+        rig=given.export(),
+        home=str(home.folder),
+        sockets=sockets,
+        log=str(home.runs / run),
+        core=_choose_core(options),
+        header=_header(rig, reference, options, selection, started) | about,
+        admission=admission(rig, policy, selection.share, selection.speed_share, sockets),
+        preload=[admission(rig, graph, 0.0, 0.0, sockets)["file"] for graph in graphs.values()],
     )
     np.save(plan.table("reference"), reference.table)
     np.save(plan.table("feedforward"), no_feedforward(rig) if feedforward is None else feedforward)

@@ -4,11 +4,23 @@ import fcntl
 import json
 import os
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from hil.home import Home
 
 FORMAT = 1
+
+
+class ProcessStat(NamedTuple):
+    parent: int
+    started_s: float  # since boot
+    core: int  # where it last ran
+
+    @classmethod
+    def of(cls, pid: int | str = "self") -> "ProcessStat":
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+        return cls(int(fields[1]), int(fields[19]) / os.sysconf("SC_CLK_TCK"), int(fields[36]))
 
 
 def take_lock(home: Home, patience_s: float = 0.5) -> int | None:
@@ -62,14 +74,4 @@ def stopped_since_launch(home: Home) -> bool:
         stopped_at = float(home.idle_stop.read_text())
     except (OSError, ValueError):
         return False
-    return (
-        int(own_stat()[19]) / os.sysconf("SC_CLK_TCK")
-        <= stopped_at
-        <= time.clock_gettime(time.CLOCK_BOOTTIME)
-    )
-
-
-def own_stat() -> list[bytes]:
-    """This process's /proc/self/stat, from its third field on."""
-    with open("/proc/self/stat", "rb") as file:
-        return file.read().rpartition(b")")[2].split()
+    return ProcessStat.of().started_s <= stopped_at <= time.clock_gettime(time.CLOCK_BOOTTIME)

@@ -7,6 +7,7 @@ from hil.errors import BadInput, Refused
 from hil.reference import Reference
 from hil.rigs.rig import Rig
 from hil.service.plan import RunOptions
+from policies.policy import Policy
 from safety.limits import unwatched
 
 
@@ -15,6 +16,20 @@ def review_options(options: RunOptions) -> None:
         raise BadInput("--fast is for --target sim: real drives keep real time.")
     if options.listen_only and (options.arm or options.simulated):
         raise BadInput("--listen-only needs a wire as --target, and cannot go with --arm.")
+
+
+def require_named_trace(rig: Rig, cycle: str | None) -> None:
+    """For real drives: a bundled rig's trace was not chosen for them."""
+    if cycle is None and not rig.origin.names_cycle:
+        raise Refused(
+            f"Real drives need an explicit reference: add --cycle, or `cycle` to {rig.origin.path}."
+        )
+
+
+def review_bounds(rig: Rig, policy: Policy | None) -> list[str]:
+    if policy and any(np.greater(policy.bounds.beta, rig.bounds.beta)):
+        return [f"Policy {policy.id} was trained for a larger β, and is held to the rig's residual.beta."]
+    return []
 
 
 def review_drives(rig: Rig, capabilities: Capabilities) -> list[str]:

@@ -335,8 +335,19 @@ def test_a_trace_that_the_rig_cannot_follow_is_refused_before_arming(tmp_path, h
     assert not (home / "runs").exists()
 
 
-def test_too_little_disk_refuses_to_arm():
-    assert "Not armed" in hil("run", "--fast", "--set", "recording.min_free_mb=1e12", status=1).stderr
+def test_too_little_disk_refuses_to_arm_and_leaves_no_run(home):
+    done = hil("run", "--fast", "--set", "recording.min_free_mb=1e12", "--json", status=1)
+    assert "Not armed" in done.stderr
+    assert json.loads(done.stdout).items() >= {"state": "disarmed", "ticks": 0, "log": None}.items()
+    assert not list(home.glob("runs/*"))
+    assert audit(home)[-1] == ("run", "refused")
+
+
+def test_a_wire_that_is_not_there_leaves_no_run_and_listening_needs_no_trace(tmp_path, home):
+    hil("init", tmp_path / "bench.toml")
+    options = ("--rig", tmp_path / "bench.toml", "--target", tmp_path / "no-port")
+    assert "no-port" in hil("run", *options, "--listen-only", status=1).stderr
+    assert not list(home.glob("runs/*"))
 
 
 def test_s2_the_stop_command_imports_no_framework_and_says_what_it_is_not():
