@@ -1,19 +1,13 @@
 """`hil run`"""
 
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from hil.cli import options as o
 from hil.errors import Refused
 from safety.messages import Message
-
-if TYPE_CHECKING:
-    from hil.home import Home
-    from hil.lifecycle.selection import Selection
-    from hil.rigs.rig import Rig
-    from hil.service.plan import RunOptions
 
 
 def _summary_text(summary: Message, unit: str) -> str:
@@ -28,22 +22,6 @@ def _summary_text(summary: Message, unit: str) -> str:
         if learning["candidate"]:
             counts += f" To use what it learned: hil policy promote {learning['candidate']}"
     return f"{state_text(summary)}: {error}, {control}\n{counts}\nLog: {summary['log']}"
-
-
-def _select(home: "Home", rig: "Rig", policy: str | None, options: "RunOptions") -> "Selection":
-    """An active policy that these drives cannot take gives way. One that was named is refused later."""
-    from hil.lifecycle.selection import Selection, select_policy
-    from hil.service.admission import unfit
-    from hil.service.drives import capabilities_of
-
-    selection = select_policy(home, rig, policy, hardware=not options.simulated)
-    if (
-        policy is None
-        and selection.policy
-        and (why := unfit(rig, selection.policy, capabilities_of(rig, options)))
-    ):
-        return Selection(None, notices=[f"{why}\nControl is base-only."], preload=selection.preload)
-    return selection
 
 
 def command(
@@ -78,6 +56,7 @@ def command(
     Ctrl-C removes the torque and ends the run. After a trip the service stays up, latched, until its time ends.
     """
     from hil.home import Home
+    from hil.lifecycle.selection import select_for_run
     from hil.lifecycle.steward import Steward
     from hil.reference import Reference
     from hil.rigs.rig import load_rig
@@ -95,7 +74,7 @@ def command(
         reference = Reference.linear("none", [0, 1], [[0] * len(loaded.kind.outputs)] * 2)
     else:
         reference = loaded.reference(cycle, speed_column, speed_unit)
-    selection = _select(home, loaded, policy, options)
+    selection = select_for_run(home, loaded, policy, options)
     table = None
     about: Message = {}
     if feedforward:
