@@ -4,10 +4,11 @@ import contextlib
 import os
 import sys
 
-from hil.threads import SINGLE_THREADED
+from hil.startup import SINGLE_THREADED, collect_less
 
 
 def main() -> None:
+    collect_less()
     for variable, count in SINGLE_THREADED.items():
         os.environ.setdefault(variable, count)
     # A stop waits for no import that it can do without, and no mistyped option prevents it.

@@ -6,7 +6,7 @@
         run = session.finish()
     assert check(run, Criteria(mae_max=0.3)).passed
 
-A session goes through hil's own commands, so its checks and its audit log are those of the command line.
+A session's checks and its audit log are those of the command line.
 """
 
 import ctypes
@@ -29,7 +29,7 @@ from hil.recording import open_run
 from hil.recording.run import Column, Run
 from hil.recording.settings import Criteria
 from hil.report.verdict import Verdict, criteria_for, judge
-from hil.service.operator import NoService, Operator
+from hil.service.operator import NoService, Operator, change_live, live_value
 from hil.service.presence import ProcessStat
 
 __all__ = [
@@ -144,8 +144,9 @@ class Session:
         self.close()
 
     def status(self) -> Status:
-        if self._operator is None or self._process.poll() is not None:
-            raise NoService("The run has ended.")
+        self._require_running()
+        if self._operator is None:
+            raise NoService("The run has not started.")
         status = self._operator.status()
         return Status(**{field.name: status[field.name] for field in fields(Status)})
 
@@ -183,10 +184,12 @@ class Session:
 
     def set(self, values: Mapping[str, float]) -> None:
         """Changes set-points, gains or β together, within the rig's [live] ranges."""
-        self._command("set", *(f"{key}={value}" for key, value in values.items()))
+        self._require_running()
+        change_live(self._home, {key: live_value(key, value) for key, value in values.items()})
 
     def revert(self) -> None:
-        self._command("set", "--revert")
+        self._require_running()
+        change_live(self._home, None)
 
     def rollback(self, to: str | None = None) -> str | None:
         """Gives the policy that is now in control, or None for base-only."""
@@ -236,9 +239,14 @@ class Session:
         operator.close()
         return None
 
-    def _command(self, *arguments: str) -> dict[str, Any]:
-        if arguments[0] != "estop" and self._process.poll() is not None:
+    def _require_running(self) -> None:
+        """Another service may have taken the home since."""
+        if self._process.poll() is not None:
             raise NoService("The run has ended.")
+
+    def _command(self, *arguments: str) -> dict[str, Any]:
+        if arguments[0] != "estop":
+            self._require_running()
         done = subprocess.run(
             [*_HIL, *arguments, "--json"], capture_output=True, text=True, env=self._environment
         )

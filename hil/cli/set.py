@@ -7,15 +7,12 @@ import typer
 from hil.cli import options as o
 from hil.errors import BadInput
 from hil.home import Home
-from hil.service.operator import Operator, change_live, live_text
+from hil.service.operator import Operator, change_live, live_text, live_value
 
 
 def _parse(change: str) -> tuple[str, float]:
     key, _, value = change.partition("=")
-    try:
-        return key.strip(), float(value)
-    except ValueError:
-        raise BadInput(f"{change!r}: write KEY=NUMBER, such as beta.velocity=0.1") from None
+    return key.strip(), live_value(key, value)
 
 
 def command(

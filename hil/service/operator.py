@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from hil.audit import audited
-from hil.errors import Refused
+from hil.errors import BadInput, Refused
 from hil.home import Home
 from hil.service.presence import is_running, read_presence
 from safety.client import Client, NoAnswer
@@ -71,6 +71,13 @@ class Operator:
             raise Refused(f"{op} refused: {reply['reason']}")
         del reply["id"]
         return reply
+
+
+def live_value(key: str, value: float | str) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise BadInput(f"{key}={value}: write KEY=NUMBER, such as beta.velocity=0.1") from None
 
 
 def live_text(value: float | None) -> str:

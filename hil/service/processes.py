@@ -9,7 +9,7 @@ from typing import Any
 
 from hil.errors import BadInput, HilError, Refused
 from hil.service.plan import Plan
-from hil.threads import SINGLE_THREADED
+from hil.startup import SINGLE_THREADED
 from safety.realtime import leave_realtime
 
 EXIT_PATIENCE_S = 10.0

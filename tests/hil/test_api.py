@@ -14,6 +14,8 @@ def test_a_scripted_test_runs_and_replays():
             start()
         with pytest.raises(Refused, match="must be a number from"):
             session.set({"beta.velocity": 0.9})
+        with pytest.raises(BadInput, match="KEY=NUMBER"):
+            session.set({"beta.velocity": "low"})
         session.set({"setpoint.speed_m_s": 0.5, "beta.velocity": 0.1})
         session.wait_until(lambda status: status.output[0] > 0.05)
         assert session.rollback("none") is None
