@@ -53,7 +53,7 @@ def run(line, passing=(0,)):
 
 @contextmanager
 def serving(line, **how):
-    """A command that runs until it is ended, and its first line of output."""
+    """A command that runs until it is ended."""
     how = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, **how}
     with subprocess.Popen([*HIL, *line.split()], text=True, **how) as process:
         try:
@@ -147,11 +147,14 @@ def with_an_input(table, name, ticks):
     table.command("ilc --trials 3", on_trace, passing=(0, 1))  # it may halt
     table.command("policy promote", f"{on_trace} --target sim")
     table.command(
-        "train, 500 times the ticks", f"--rig {name} --set recipe.ticks={500 * ticks} --out twin.onnx"
+        "train, twin, 500 times the ticks", f"--rig {name} --set recipe.ticks={500 * ticks} --out twin.onnx"
     )
-    hours = ticks * rig.period_s / 3600
-    table.command("train --recipe online", f"{on_trace} --plant-hours {hours} --out online.onnx")
-    table.command("trainer --from last", f"--rig {name}", passing=(0, 1))  # too few, for a policy
+    hours = ticks / 20 * rig.config.residual.hold_s / 3600
+    table.command(
+        "train, online, a hold to 20 ticks",
+        f"--recipe online {on_trace} --plant-hours {hours} --out online.onnx",
+    )
+    table.command("trainer --from last", f"--rig {name}", passing=(0, 1))  # it may be too short for a policy
 
     log = table.time("open_run", partial(api.open_run, "last"), needed=True)
     table.time("Run.field", partial(log.field, "current"))
@@ -175,7 +178,7 @@ def with_a_service(table, name):
         table.command("estop")
         table.command("reset")
         table.time("hil dashboard, to its address", partial(first_line, "dashboard"))
-        table.time("Session.close", session.close)
+        table.time("Session.close, with the run's CPU", session.close)
 
 
 def with_a_rig(table, name):
@@ -217,7 +220,7 @@ def the_others(table):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--scale", type=int, default=10)
+    parser.add_argument("--scale", type=int, default=5)
     parser.add_argument("--only", action="append", metavar="TEXT")
     given = parser.parse_args()
     table = Table(given.only)
@@ -231,7 +234,7 @@ def main():
         with scratch():
             with_a_rig(table, table.column)
     timed += table.show("By rig")
-    table.column = ""
+    table.column = "once"
     with scratch():
         the_others(table)
     timed += table.show("The others")
