@@ -52,9 +52,11 @@ CASES = {
     "default": Case("dual-drive", {}, {}),
     "beta-0.5": Case("dual-drive", {"residual.beta": 0.5}, {}),
     "beta-0.5-energy": Case("dual-drive", {"residual.beta": 0.5, "reward.energy": 0.7}, SHORT),
-    "absolute": Case("dual-drive", ABSOLUTE, SHORT),
+    "absolute": Case("dual-drive", ABSOLUTE, {}),
     "over-exact-base": Case(
-        "dual-drive-loaded", ABSOLUTE | {"residual.beta": 0.1, "gains": EXACT_GAINS}, FINE
+        "dual-drive-loaded",
+        ABSOLUTE | {"residual.beta": 0.1, "gains": EXACT_GAINS},
+        FINE | {"ticks": 400_000_000},
     ),
     "over-hil-tune": Case("dual-drive-loaded", ABSOLUTE | {"residual.beta": 0.1, "gains": "tune"}, FINE),
 }

@@ -34,7 +34,7 @@ def train_twin(
     pairs = Pairs(rig, settings, generator)
     actor = TrainedActor(new_network(rig, settings, pairs.lanes.surveyed, generator), settings.saturation)
 
-    holds = 2 * settings.pairs * (settings.segment_holds + 1)
+    holds = 2 * settings.pairs * (pairs.segment_holds + 1)
     updates = max(1, settings.ticks // (holds * (rig.hold_ticks + DECISION_TICKS)))
     usual = 0.0
     for update in range(updates):
@@ -51,7 +51,9 @@ def train_twin(
         if progress and (update + 1) * REPORTS // updates > update * REPORTS // updates:
             progress((update + 1) / updates, f"cost while exploring {pairs.cost:.0%} of base's")
 
-    provenance = {"recipe": "twin", "seed": seed, "settings": settings.model_dump(exclude={"plain_python"})}
+    used = settings.model_dump(exclude={"plain_python"})
+    used |= {"segment_holds": pairs.segment_holds, "horizon_holds": pairs.horizon_holds}
+    provenance = {"recipe": "twin", "seed": seed, "settings": used}
     return build_policy(
         actor.network(),
         rig.signature,

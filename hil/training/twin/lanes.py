@@ -19,6 +19,8 @@ from hil.training.twin.settings import TwinSettings
 from safety.core.records import field_view
 
 SURVEYED_PER_LANE = 500
+TRACE_HOLDS_MIN = 32
+PULSE = 0.1
 
 
 @dataclass
@@ -34,8 +36,9 @@ class Lanes:
 
     def __init__(self, rig: Rig, settings: TwinSettings, generator: np.random.Generator) -> None:
         self._generator, self.weights = generator, reward_weights(rig)
-        self._holds = max(settings.trace_ticks // rig.hold_ticks, 2 * settings.segment_holds)
-        duration_s = self._holds * rig.hold_ticks * rig.period_s
+        shortest = 2 * settings.segment_holds if settings.segment_holds else TRACE_HOLDS_MIN
+        self.holds = max(settings.trace_ticks // rig.hold_ticks, shortest)
+        duration_s = self.holds * rig.hold_ticks * rig.period_s
         self._traces = [rig.training_reference(self._seed(), duration_s) for _ in range(settings.traces)]
         # The supervisor takes time, and matters only to a reward that counts its interventions.
         self._simulation = Simulation(rig, self._traces[0], supervised=self.weights.intervention > 0)
@@ -79,6 +82,19 @@ class Lanes:
         rewards: Array = hold_reward(self.weights, *grown)
         return rewards
 
+    def memory_holds(self, most: int) -> int:
+        """For how long one hold's residual is felt under the base cascade: until its effect is down to 1/e."""
+        effect = np.zeros(most)
+        for lane in self.all:
+            residuals = np.zeros((2, most + 1, len(self._simulation.base)))
+            residuals[:, 0] = [[PULSE], [-PULSE]]
+            rows = np.zeros((2, most + 1, self.row_width))
+            for side in range(2):
+                self.run(lane, pack(None), residuals[side], rows[side])
+            effect += np.abs(np.subtract(*self.rewards(rows))) / lane.base_cost
+        peak = int(effect.argmax())
+        return next((hold for hold in range(peak, most) if effect[hold] <= effect[peak] / np.e), most)
+
     def _run_base(self, lane: Lane, holds: int) -> Array:
         rows = np.zeros((holds, self.row_width))
         count, _ = self.run(lane, pack(None), np.zeros((holds, len(self._simulation.base))), rows)
@@ -92,7 +108,7 @@ class Lanes:
 
     def _measure_base(self, lane: Lane) -> Array:
         self.restart(lane, self._traces[0])
-        rows = self._run_base(lane, self._holds)
+        rows = self._run_base(lane, self.holds)
         lane.base_cost = max(-self.rewards(rows).mean(), 1e-12)
         sums: Array = rows[-1, :SUMS]
         return sums
@@ -100,6 +116,6 @@ class Lanes:
     def _spread_out(self, lane: Lane) -> Array:
         """Go a random way along a trace, so that the lanes do not all start and end together."""
         self.restart(lane)
-        rows = self._run_base(lane, int(self._generator.integers(2, self._holds)))
+        rows = self._run_base(lane, int(self._generator.integers(2, self.holds)))
         self.keep(lane)
-        return rows[:: max(1, self._holds // SURVEYED_PER_LANE), SUMS:].copy()
+        return rows[:: max(1, self.holds // SURVEYED_PER_LANE), SUMS:].copy()

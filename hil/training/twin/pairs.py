@@ -4,6 +4,8 @@ Both runs of a pair start from one snapshot, with the same plant and sensor nois
 level output and the other subtracts it, so whatever else happens cancels, and no critic is needed.
 """
 
+from math import ceil
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,8 +14,10 @@ from hil.evaluation.packed import Packed
 from hil.evaluation.rollout import SUMS
 from hil.rigs.rig import Rig
 from hil.training.twin.lanes import Lanes
-from hil.training.twin.settings import TwinSettings
+from hil.training.twin.settings import SEGMENT_HOLDS_MAX, TwinSettings
 
+HORIZON_HOLDS_MIN = 3.0
+HORIZONS_PER_SEGMENT = 5
 NOISE_MIN = 1e-4
 CHANCE_FLOOR = 0.1
 # How far each running figure moves with one new value.
@@ -31,16 +35,24 @@ class Pairs:
         observations = self.lanes.surveyed[:, : len(rig.kind.observation)]
         self.low, self.high = observations.min(axis=0), observations.max(axis=0)
 
-        holds = np.arange(settings.segment_holds)
+        longest = settings.segment_holds or min(self.lanes.holds // 2, SEGMENT_HOLDS_MAX)
+        # A shorter horizon would shun whatever costs first and pays later, such as switching a machine on.
+        self.horizon_holds = settings.horizon_holds or max(
+            HORIZON_HOLDS_MIN, float(self.lanes.memory_holds(ceil(longest / HORIZONS_PER_SEGMENT)))
+        )
+        self.segment_holds = settings.segment_holds or min(
+            1 + ceil(HORIZONS_PER_SEGMENT * self.horizon_holds), longest
+        )
+        holds = np.arange(self.segment_holds)
         later = holds[:, None] - holds
-        self._credit = np.where(later >= 0, (1 - 1 / settings.horizon_holds) ** np.abs(later), 0.0)
+        self._credit = np.where(later >= 0, (1 - 1 / self.horizon_holds) ** np.abs(later), 0.0)
 
     def sample(self, actor: Packed, boldness: float) -> tuple[Array, Array]:
         """What the actor saw at some decisions, and the slope of the reward ahead for each of its outputs.
 
         `boldness` scales the noise, which finds distant gains when large and exact ones when small.
         """
-        pairs, holds = np.arange(self._settings.pairs), self._settings.segment_holds
+        pairs, holds = np.arange(self._settings.pairs), self.segment_holds
         probed = self._choose_outputs()
         signs = self._generator.integers(0, 2, (len(pairs), holds)) * 2.0 - 1.0
         noise = boldness * self.noise[probed, None]

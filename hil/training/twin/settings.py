@@ -10,6 +10,7 @@ from hil.tables import BUNDLED, Origin, flatten, merge, nest, read_toml, validat
 from safety.limits import NonNegative, Number, Positive, Table
 
 RECIPE = BUNDLED / "recipes" / "twin.toml"
+SEGMENT_HOLDS_MAX = 1024
 
 Width = Annotated[int, Field(ge=1, le=512)]
 
@@ -27,8 +28,8 @@ class TwinSettings(Table):
     traces: Annotated[int, Field(ge=1, le=1024)]
     trace_ticks: Annotated[int, Field(ge=100, le=10**6)]
     pairs: Annotated[int, Field(ge=1, le=256)]
-    segment_holds: Annotated[int, Field(ge=4, le=1024)]
-    horizon_holds: Annotated[Number, Field(ge=1)]
+    segment_holds: Annotated[int, Field(ge=4, le=SEGMENT_HOLDS_MAX)] | None = None
+    horizon_holds: Annotated[Number, Field(ge=1)] | None = None
     noise_max: Annotated[Number, Field(gt=0, le=1)]
     contrast: Positive
     learning_rate: Positive
@@ -37,11 +38,8 @@ class TwinSettings(Table):
     plain_python: dict[str, Any] = Field(default_factory=dict)
 
     def for_plain_python(self) -> "TwinSettings":
-        return _checked(self.model_dump() | self.plain_python, Origin(RECIPE, {}), "plain_python.")
-
-
-def _checked(tree: Mapping[str, Any], origin: Origin, prefix: str = "") -> TwinSettings:
-    return validate(TwinSettings, tree, origin, prefix)
+        tree = self.model_dump() | self.plain_python
+        return validate(TwinSettings, tree, Origin(RECIPE, {}), "plain_python.")
 
 
 def load_twin_settings(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> TwinSettings:
@@ -52,4 +50,4 @@ def load_twin_settings(path: Path | None = None, overrides: Mapping[str, Any] | 
         tree["plain_python"] = {k: v for k, v in tree["plain_python"].items() if k not in layer}
         tree = merge(tree, layer)
         sources |= {key: where for key, _ in flatten(layer)}
-    return _checked(tree, Origin(path or RECIPE, sources))
+    return validate(TwinSettings, tree, Origin(path or RECIPE, sources))

@@ -34,6 +34,23 @@ def test_the_same_seed_gives_the_same_file(rig):
     assert first.data == again.data != other.data
 
 
+@pytest.mark.parametrize(
+    ("hold_s", "given", "horizon", "segment"),
+    [
+        (1.5, {}, 3, 16),
+        (0.1, {}, 10, 51),
+        (0.1, {"horizon_holds": 4}, 4, 21),
+        (0.1, {"segment_holds": 30}, 6, 30),
+    ],
+)
+def test_the_horizon_is_the_base_loops_time_constant_unless_given(rig, hold_s, given, horizon, segment):
+    """That is 903 kg over 110 N·m s/m through a ratio of 8.62 / m, or 0.95 s."""
+    settings = load_twin_settings(None, SMALL | given | {"ticks": 1, "nominal_share": 1})
+    rig = rig.changed({"residual.hold_s": hold_s, "residual.bound": "absolute"})
+    used = train_twin(rig, 0, settings).provenance["settings"]
+    assert (used["horizon_holds"], used["segment_holds"]) == (horizon, segment)
+
+
 def test_an_energy_weight_trades_tracking_for_losses(rig):
     wide = rig.changed({"residual.beta": 0.5})
     scorer = Scorer(wide, rig.reference("nedc"))
