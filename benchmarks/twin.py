@@ -95,7 +95,7 @@ def print_transfer(scorer: Scorer, cycle: str, policies: list[Policy], gains: li
 
 
 def run(name: str, cycle: str, seeds: int) -> None:
-    rig, settings = rig_of(CASES[name]), load_twin_settings(None, CASES[name].recipe)
+    rig, settings = rig_of(CASES[name]), load_twin_settings(CASES[name].recipe)
     train_twin(rig, 0, settings.model_copy(update={"ticks": 1, "plants": 1, "traces": 1}))  # compiles
     began = time.perf_counter(), time.process_time()
     policies = [train_twin(rig, seed, settings) for seed in range(seeds)]
@@ -105,7 +105,7 @@ def run(name: str, cycle: str, seeds: int) -> None:
     gains = [score.improvement(base) for score in scores]
     print(
         f"{name}: base {base.mae:.4g}; improvement {percent(gains)}; "
-        f"losses {percent([score.loss_kwh / base.loss_kwh - 1 for score in scores])}; "
+        f"losses {percent([score.extra_loss(base) for score in scores])}; "
         f"{sum(score.interventions for score in scores)} interventions; {seeds} seeds, "
         f"each {wall_s:.1f} s ({cpu_s:.1f} s of CPU)",
         flush=True,

@@ -16,6 +16,7 @@ from hil.cli.options import (
     SpeedColumnOption,
     SpeedUnitOption,
     emit,
+    notice,
     positive,
 )
 from hil.errors import BadInput
@@ -95,6 +96,7 @@ def command(
 ) -> None:
     """Train a policy on the simulator. `--set recipe.KEY=VALUE` changes the recipe."""
     from hil.tables import parse_setting
+    from hil.training.check import advice, check_policy
     from hil.training.progress import show_progress
     from hil.training.recipes import read_recipe
     from hil.training.train import RECIPE_PREFIX, split_changes, train_from_plant
@@ -107,6 +109,7 @@ def command(
     changes |= {"plant_hours": plant_hours} if plant_hours else {}
     file = read_recipe(recipe_name or ("online" if start else "twin"), changes)
     title = f"Training ({file.tree['name']})"
+    reference = None
     if file.is_twin:
         for option, given in (("--plant-hours", plant_hours), ("--cycle", cycle), ("--from", start)):
             if given:
@@ -114,9 +117,9 @@ def command(
                     f"{option} does not apply to the twin recipe, which starts afresh on traces of its own. "
                     "Leave it out, or add --recipe online."
                 )
-        from hil.training.twin import train_twin
+        from hil.training.twin import train_twin, twin_settings
 
-        twin, out = file.twin_settings(), _prepare_out(out)
+        twin, out = twin_settings(file, rig.kind.compiled), _prepare_out(out)
         with show_progress(title) as progress:
             policy = train_twin(rig, seed, twin, progress)
     else:
@@ -126,10 +129,22 @@ def command(
         with show_progress(title) as progress:
             policy = train_from_plant(rig, recipe, seed, reference, start, progress)
     write_atomically(out, policy.data)
+    check = check_policy(rig, policy, reference)
     wall_s = time.monotonic() - began
+    figures = {
+        "policy": policy.id,
+        "out": out,
+        "wall_s": wall_s,
+        "beta": policy.bounds.beta,
+        "improvement": check.policy.improvement(check.base),
+        "extra_loss": check.policy.extra_loss(check.base),
+        "worse_than_base": check.worse,
+    }
     emit(
         as_json,
-        {"policy": policy.id, "out": out, "wall_s": wall_s, "beta": policy.bounds.beta, **policy.provenance},
-        f"Wrote policy {policy.id} to {out} in {wall_s:.0f} s.\n"
+        figures | policy.provenance,
+        f"Wrote policy {policy.id} to {out} in {wall_s:.0f} s.\n{check.text}\n"
         "Score it with `hil evaluate --policy FILE`, and give it the same --rig and --set.",
     )
+    if check.worse:
+        notice(f"Warning: this policy tracks worse than the base cascade alone. {advice(rig)}")

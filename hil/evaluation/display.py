@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hil.evaluation.comparison import NAMES, Comparison
+from hil.evaluation.text import aligned, percent
 from hil.evaluation.verdict import verdict
 from hil.tables import flatten
 
@@ -17,10 +18,6 @@ Table = list[list[str]]
 
 def _number(value: float) -> str:
     return "stopped" if isinf(value) else "-" if isnan(value) else f"{value:.4g}"
-
-
-def _percent(value: float) -> str:
-    return "-" if isnan(value) else f"{100 * value:.1f} %"
 
 
 def _title(comparison: Comparison) -> tuple[str, str]:
@@ -47,7 +44,7 @@ def _tables(comparison: Comparison) -> list[Table]:
         own.append(
             {
                 f"Mean absolute error, {unit}": _number(score.mae),
-                "Improvement": _percent(score.improvement(base.score)),
+                "Improvement": percent(score.improvement(base.score)),
                 f"RMS error, {unit}": _number(score.rmse),
                 f"Peak error, {unit}": _number(score.peak_error),
                 f"Overshoot, {unit}": _number(score.overshoot),
@@ -61,10 +58,10 @@ def _tables(comparison: Comparison) -> list[Table]:
         random.append(
             {
                 f"Worst mean error, {unit}": _number(spread["worst_mae"]),
-                "Mean improvement": _percent(spread["mean_improvement"]),
-                "Worst improvement": _percent(spread["worst_improvement"]),
+                "Mean improvement": percent(spread["mean_improvement"]),
+                "Worst improvement": percent(spread["worst_improvement"]),
                 "Worse than base": str(spread["worse_than_base"]),
-                "Successful cycles": _percent(spread["successful_share"]),
+                "Successful cycles": percent(spread["successful_share"]),
             }
         )
     parts = {"The rig file's plant": own}
@@ -88,14 +85,10 @@ def _notes(comparison: Comparison) -> list[str]:
 
 
 def as_text(comparison: Comparison) -> str:
-    tables, lines = _tables(comparison), [*_title(comparison)]
-    widths = [max(map(len, column)) for column in zip(*(row for rows in tables for row in rows), strict=True)]
-    for rows in tables:
-        lines.append("")
-        for label, *cells in rows:
-            padded = (cell.rjust(width + 2) for cell, width in zip(cells, widths[1:], strict=True))
-            lines.append(label.ljust(widths[0]) + "".join(padded))
-    return "\n".join([*lines, "", *_notes(comparison), *verdict(comparison)])
+    tables = _tables(comparison)
+    gap = [""] * len(tables[0][0])
+    lines = map(str.rstrip, aligned([row for rows in tables for row in (gap, *rows)]))
+    return "\n".join([*_title(comparison), *lines, "", *_notes(comparison), *verdict(comparison)])
 
 
 def as_page(comparison: Comparison) -> "Page":

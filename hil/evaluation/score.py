@@ -62,6 +62,10 @@ class Score:
         """The share of the base's error that is gone. NaN if either stopped, or there was no error."""
         return nan if self.stop or base.stop or not base.mae else 1 - self.mae / base.mae
 
+    def extra_loss(self, base: "Score") -> float:
+        """As a share of the base's. NaN on a plant that counts no losses."""
+        return self.loss_kwh / base.loss_kwh - 1 if base.loss_kwh else nan
+
     def figures(self) -> dict[str, Any]:
         return {part.name: getattr(self, part.name) for part in fields(self) if part.repr}
 

@@ -1,6 +1,7 @@
 """What a comparison means, in plain words."""
 
 from hil.evaluation.comparison import Comparison
+from hil.evaluation.score import Score
 
 # Differences below this share are not worth a sentence.
 NOTABLE = 0.02
@@ -16,9 +17,9 @@ def verdict(comparison: Comparison) -> list[str]:
     if policy is None:
         lines.append("There is no policy, so control is base-only. `hil train` makes one.")
     elif policy.stop:
-        lines.append(f"The policy's run was stopped ({policy.stop}). Its figures cover only the time before.")
+        lines.append(f"{against_base(policy, base)} Its figures cover only the time before.")
     elif not base.stop:
-        lines += _against_base(comparison)
+        lines += [against_base(policy, base), *_caveats(comparison)]
         if constant and constant.cost <= policy.cost:
             lines.append("A constant residual does at least as well as this policy.")
     best = policy or base
@@ -29,16 +30,18 @@ def verdict(comparison: Comparison) -> list[str]:
     return lines
 
 
-def _against_base(comparison: Comparison) -> list[str]:
-    base, policy = comparison.results["base"], comparison.subject
-    if not base.score.mae:
-        return ["The base cascade has no error on this trace, so there is nothing to improve."]
-    gain = policy.score.improvement(base.score)
-    line = f"The policy {'cuts' if gain >= 0 else 'RAISES'} the base's error by {abs(gain):.1%}"
-    if base.score.loss_kwh:
-        extra = policy.score.loss_kwh / base.score.loss_kwh - 1
-        line += f", with {abs(extra):.1%} {'more' if extra > 0 else 'less'} loss"
-    lines = [line + "."]
+def against_base(policy: Score, base: Score) -> str:
+    if policy.stop or base.stop:
+        return f"The {'policy' if policy.stop else 'base'}'s run was stopped ({policy.stop or base.stop})."
+    if not base.mae:
+        return "The base cascade has no error on this trace, so there is nothing to improve."
+    gain, extra = policy.improvement(base), policy.extra_loss(base)
+    loss = f", with {abs(extra):.1%} {'more' if extra > 0 else 'less'} loss" if base.loss_kwh else ""
+    return f"The policy {'cuts' if gain >= 0 else 'RAISES'} the base's error by {abs(gain):.1%}{loss}."
+
+
+def _caveats(comparison: Comparison) -> list[str]:
+    base, policy, lines = comparison.results["base"], comparison.subject, []
     if policy.score.interventions > base.score.interventions:
         lines.append(
             f"The supervisor intervened {policy.score.interventions} times, against "

@@ -5,6 +5,7 @@ from math import isnan
 
 import numpy as np
 
+from hil.evaluation.text import aligned, percent
 from hil.report import Page, Plot, intervals
 from hil.study.plan import Study, Variant
 from hil.study.results import Results
@@ -18,14 +19,10 @@ LEGEND = (
 )
 
 
-def _percent(value: float | None) -> str:
-    return "-" if value is None or isnan(value) else f"{100 * value:.1f} %"
-
-
 def _with_interval(estimate: Estimate) -> str:
     if isnan(estimate.high):
-        return _percent(estimate.mean)
-    return f"{100 * estimate.mean:.1f} ± {_percent(estimate.high - estimate.mean)}"
+        return percent(estimate.mean)
+    return f"{100 * estimate.mean:.1f} ± {percent(estimate.high - estimate.mean)}"
 
 
 def _table(summary: Summary) -> list[list[str]]:
@@ -37,10 +34,10 @@ def _table(summary: Summary) -> list[list[str]]:
             "variant": variant.name,
             "seeds": f"{variant.seeds}/{variant.seeds_planned}",
             "improvement": _with_interval(variant.improvement),
-            "published": _percent(variant.published),
+            "published": percent(variant.published),
             **early,
             "worst epoch": _with_interval(variant.worst_epoch_excess),
-            "extra loss": _percent(variant.extra_loss.mean),
+            "extra loss": percent(variant.extra_loss.mean),
             "plant h": "-" if isnan(variant.plant_hours) else f"{variant.plant_hours:.3g}",
             "CPU s": "-" if isnan(variant.cpu_s) else f"{variant.cpu_s:.0f}",
         }
@@ -54,7 +51,7 @@ def _remarks(summary: Summary) -> list[str]:
     remarks = [f"Simulated. Trained on {summary.train_trace}, scored on {summary.test_trace}."]
     if summary.best_constant is not None:
         remarks.append(
-            f"The best constant residual, with no variant's changes, gives {_percent(summary.best_constant)}."
+            f"The best constant residual, with no variant's changes, gives {percent(summary.best_constant)}."
         )
     for variant in summary.variants:
         remarks += [f"{variant.name} failed, {failure}" for failure in variant.failures]
@@ -68,10 +65,7 @@ def _remarks(summary: Summary) -> list[str]:
 
 
 def as_text(summary: Summary) -> str:
-    table = _table(summary)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
-    return "\n".join([*lines, "", *_remarks(summary)])
+    return "\n".join([*aligned(_table(summary)), "", *_remarks(summary)])
 
 
 def _intervals(title: str, rows: dict[str, Estimate], mark: float | None) -> Plot:

@@ -17,7 +17,8 @@ from hil.rigs.rig import Rig, load_rig
 from hil.tables import Origin, Tree, flatten, merge, nest, parse_setting, read_toml, validate
 from hil.training.excess import EPOCH_S
 from hil.training.recipes import RecipeFile, find_file, read_recipe
-from hil.training.train import check_learns, split_changes
+from hil.training.train import check_bounds, check_learns, split_changes
+from hil.training.twin import twin_settings
 from safety.limits import Number, Positive, Table
 
 SEEDS_MAX = 1000
@@ -109,7 +110,8 @@ def _variant_job(like: Job, rig: Rig, recipe: str, changes: Tree, folder: Path) 
     of_rig, of_recipe = split_changes(dict(flatten(changes)))
     rig, file = _changed(rig, of_rig), read_recipe(recipe, of_recipe, folder)
     if file.is_twin:
-        file.twin_settings()
+        twin_settings(file)
+        check_bounds(rig)
     else:
         check_learns(rig, file.validated())
     return replace(like, rig=rig.export(), rig_key=_rig_key(rig), recipe=file)

@@ -18,7 +18,7 @@ from hil.training.excess import Epochs, Excess
 from hil.training.learners import new_learner
 from hil.training.recipes import Recipe
 from hil.training.simulated import LearnerRun, learn
-from hil.training.twin import train_twin
+from hil.training.twin import train_twin, twin_settings
 from policies.errors import PolicyError
 from safety.core.codes import Cause
 
@@ -110,7 +110,7 @@ def run_job(job: Job) -> str:
         if job.recipe is None:
             result = Result(final=_controller_scorer(rig, job)(best_constant(Scorer(rig, job.test))))
         elif job.recipe.is_twin:
-            policy = train_twin(rig, job.seed, job.recipe.twin_settings())
+            policy = train_twin(rig, job.seed, twin_settings(job.recipe, rig.kind.compiled))
             result = Result(final=_controller_scorer(rig, job)(policy))
         else:
             result = _learn(rig, job, job.recipe.validated())

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -12,10 +12,8 @@ from hil.tables import BUNDLED, EXTENDS_MAX, Origin, Tree, flatten, merge, nest,
 from policies.learning.settings import LearnerSettings
 from safety.limits import Positive, Table
 
-if TYPE_CHECKING:
-    from hil.training.twin.settings import TwinSettings
-
 PLANT_HOURS_MAX = 10_000
+TWIN = BUNDLED / "recipes" / "twin.toml"
 
 
 class Recipe(Table):
@@ -37,16 +35,10 @@ class RecipeFile:
 
     tree: Tree
     origin: Origin
-    changes: Tree
 
     @property
     def is_twin(self) -> bool:
         return self.tree.get("method") == "twin"
-
-    def twin_settings(self) -> "TwinSettings":
-        from hil.training.twin.settings import load_twin_settings
-
-        return load_twin_settings(self.origin.path, self.changes)
 
     def validated(self) -> Recipe:
         if self.is_twin:
@@ -73,6 +65,8 @@ def read_recipe(name: str, changes: Mapping[str, Any] | None = None, near: Path 
     layers = [("--set", nest(changes or {}))]
     while True:
         layer = {"name": path.stem} | read_toml(path)
+        if layer.get("method") == "twin" and path != TWIN:
+            layer.setdefault("extends", "twin")
         layers.append((str(path), layer))
         if "extends" not in layer:
             break
@@ -84,7 +78,7 @@ def read_recipe(name: str, changes: Mapping[str, Any] | None = None, near: Path 
     for where, layer in reversed(layers):
         tree = merge(tree, layer)
         sources |= {key: where for key, _ in flatten(layer)}
-    return RecipeFile(tree, Origin(top, sources), dict(changes or {}))
+    return RecipeFile(tree, Origin(top, sources))
 
 
 def load_recipe(name: str, changes: Mapping[str, Any] | None = None) -> Recipe:

@@ -1,4 +1,4 @@
-"""One training from start to policy, by whichever method a recipe names."""
+"""One training from plant data, from start to policy."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,10 +31,14 @@ def generated_reference(rig: Rig, recipe: Recipe, seed: int) -> Reference:
     return rig.training_reference(seed, min(recipe.plant_hours * 3600, GENERATED_TICKS_MAX * rig.period_s))
 
 
-def check_learns(rig: Rig, recipe: Recipe) -> None:
-    """Refuse at once what would only waste its plant time."""
+def check_bounds(rig: Rig) -> None:
     if not any(rig.bounds.beta):
         raise BadInput("β is 0 on every level, so there is nothing to learn. Give --beta above 0.")
+
+
+def check_learns(rig: Rig, recipe: Recipe) -> None:
+    """Refuse at once what would only waste its plant time."""
+    check_bounds(rig)
     needed_s = (recipe.learner.warm_up + 2) * rig.hold_ticks * rig.period_s
     if recipe.plant_hours * 3600 < needed_s:
         raise BadInput(

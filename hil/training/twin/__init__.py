@@ -1,17 +1,17 @@
 """The twin recipe: train the actor on the rig's simulator, over random plants and traces."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from hil.rigs.rig import Rig
+from hil.training.progress import Progress
+from hil.training.train import check_bounds
 from hil.training.twin.actor import TrainedActor, new_network
 from hil.training.twin.pairs import Pairs
-from hil.training.twin.settings import TwinSettings, load_twin_settings
+from hil.training.twin.settings import TwinSettings, load_twin_settings, twin_settings
 from policies.graph import build_policy
 from policies.policy import Policy
 
-__all__ = ["TwinSettings", "load_twin_settings", "train_twin"]
+__all__ = ["TwinSettings", "load_twin_settings", "train_twin", "twin_settings"]
 
 # A decision and its share of an update take about as long as this many ticks.
 DECISION_TICKS = 20
@@ -24,12 +24,11 @@ def train_twin(
     rig: Rig,
     seed: int = 0,
     settings: TwinSettings | None = None,
-    progress: Callable[[float, str], None] | None = None,
+    progress: Progress | None = None,
 ) -> Policy:
     """At the rig's bounds, hold and reward. `progress` is told the fraction done and how it goes."""
-    settings = settings or load_twin_settings()
-    if not rig.kind.compiled:
-        settings = settings.for_plain_python()
+    settings = settings or load_twin_settings(compiled=rig.kind.compiled)
+    check_bounds(rig)
     generator = np.random.default_rng(seed)
     pairs = Pairs(rig, settings, generator)
     actor = TrainedActor(new_network(rig, settings, pairs.lanes.surveyed, generator), settings.saturation)
@@ -51,7 +50,7 @@ def train_twin(
         if progress and (update + 1) * REPORTS // updates > update * REPORTS // updates:
             progress((update + 1) / updates, f"cost while exploring {pairs.cost:.0%} of base's")
 
-    used = settings.model_dump(exclude={"plain_python"})
+    used = settings.model_dump()
     used |= {"segment_holds": pairs.segment_holds, "horizon_holds": pairs.horizon_holds}
     provenance = {"recipe": "twin", "seed": seed, "settings": used}
     return build_policy(

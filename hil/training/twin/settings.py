@@ -1,15 +1,14 @@
 """The twin recipe's file."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from hil.tables import BUNDLED, Origin, flatten, merge, nest, read_toml, validate
+from hil.tables import validate
+from hil.training.recipes import TWIN, RecipeFile, read_recipe
 from safety.limits import NonNegative, Number, Positive, Table
 
-RECIPE = BUNDLED / "recipes" / "twin.toml"
 SEGMENT_HOLDS_MAX = 1024
 
 Width = Annotated[int, Field(ge=1, le=512)]
@@ -35,19 +34,20 @@ class TwinSettings(Table):
     learning_rate: Positive
     saturation: Positive
     thrift: NonNegative
-    plain_python: dict[str, Any] = Field(default_factory=dict)
-
-    def for_plain_python(self) -> "TwinSettings":
-        tree = self.model_dump() | self.plain_python
-        return validate(TwinSettings, tree, Origin(RECIPE, {}), "plain_python.")
 
 
-def load_twin_settings(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> TwinSettings:
-    """The bundled recipe, under the keys of a file and then dotted `overrides`. These hold on every rig."""
-    tree = read_toml(RECIPE)
-    sources = {key: str(RECIPE) for key, _ in flatten(tree)}
-    for where, layer in ((str(path), read_toml(path) if path else {}), ("--set", nest(overrides or {}))):
-        tree["plain_python"] = {k: v for k, v in tree["plain_python"].items() if k not in layer}
-        tree = merge(tree, layer)
-        sources |= {key: where for key, _ in flatten(layer)}
-    return validate(TwinSettings, tree, Origin(path or RECIPE, sources))
+def twin_settings(file: RecipeFile, compiled: bool = True) -> TwinSettings:
+    """A rig in plain Python takes the [plain_python] values, but not the bundled ones over a user's own."""
+    tree = {key: value for key, value in file.tree.items() if key not in ("name", "plain_python")}
+    settings, smaller = validate(TwinSettings, tree, file.origin), file.tree["plain_python"]
+    if not isinstance(smaller, dict):
+        raise file.origin.error("plain_python", "must be a table")
+    own = {key for key, where in file.origin.sources.items() if where != str(TWIN)}
+    tree |= {key: value for key, value in smaller.items() if key not in own or f"plain_python.{key}" in own}
+    plain = validate(TwinSettings, tree, file.origin, "plain_python.")
+    return settings if compiled else plain
+
+
+def load_twin_settings(changes: Mapping[str, Any] | None = None, compiled: bool = True) -> TwinSettings:
+    """The bundled recipe, with some keys changed."""
+    return twin_settings(read_recipe("twin", changes), compiled)

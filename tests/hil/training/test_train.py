@@ -163,6 +163,16 @@ def test_twin_is_the_default_and_can_be_continued(train, tmp_path):
     assert status == 1 and "kp_nm_s_m" in err
 
 
+def test_a_policy_that_is_worse_than_the_base_is_announced(train):
+    quick = "--set", "recipe.ticks=1000000", "--set", "recipe.plants=2", "--set", "recipe.traces=2"
+    status, out, err = train(*quick, "--out", "p.onnx")
+    assert status == 0 and "cuts the base's error" in out and "Warning" not in err
+    status, out, err = train(*quick, "--set", "reward.energy=50", "--out", "p.onnx", "--json")
+    told = json.loads(out)
+    assert status == 0 and told["worse_than_base"] and told["improvement"] < 0
+    assert "worse than the base" in err and "lower reward.energy" in err
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -172,6 +182,8 @@ def test_twin_is_the_default_and_can_be_continued(train, tmp_path):
         ("--recipe online --plant-hours nan", "above 0"),
         ("--recipe online --beta 1.5", "--beta"),
         ("--recipe online --set residual.beta=0", "nothing to learn"),
+        ("--set residual.beta=0", "nothing to learn"),
+        ("--set recipe.plain_python=3", "plain_python: must be a table"),
         ("--recipe online --set recipe.learner.bach=3", "did you mean learner.batch"),
         ("--recipe online --cycle missing.csv", "missing.csv"),
         ("--recipe paper-single", "hil study"),

@@ -5,7 +5,8 @@ from hil.errors import BadInput, Refused
 from hil.evaluation.score import Scorer
 from hil.rigs.rig import load_rig
 from hil.rigs.template import write_template
-from hil.training.twin import load_twin_settings, train_twin
+from hil.training.recipes import read_recipe
+from hil.training.twin import load_twin_settings, train_twin, twin_settings
 from hil.training.twin.actor import TrainedActor, new_network
 
 SMALL = {"plants": 8, "traces": 8}
@@ -17,7 +18,7 @@ def rig():
 
 
 def trained(rig, ticks, seed=0, **options):
-    return train_twin(rig, seed, load_twin_settings(None, SMALL | {"ticks": ticks}), **options)
+    return train_twin(rig, seed, load_twin_settings(SMALL | {"ticks": ticks}), **options)
 
 
 def test_a_short_training_beats_the_best_constant_on_an_unseen_trace(rig):
@@ -45,7 +46,7 @@ def test_the_same_seed_gives_the_same_file(rig):
 )
 def test_the_horizon_is_the_base_loops_time_constant_unless_given(rig, hold_s, given, horizon, segment):
     """That is 903 kg over 110 N·m s/m through a ratio of 8.62 / m, or 0.95 s."""
-    settings = load_twin_settings(None, SMALL | given | {"ticks": 1, "nominal_share": 1})
+    settings = load_twin_settings(SMALL | given | {"ticks": 1, "nominal_share": 1})
     rig = rig.changed({"residual.hold_s": hold_s, "residual.bound": "absolute"})
     used = train_twin(rig, 0, settings).provenance["settings"]
     assert (used["horizon_holds"], used["segment_holds"]) == (horizon, segment)
@@ -80,7 +81,9 @@ def test_a_rig_in_plain_python_learns(tmp_path):
     module, rig_file = write_template(tmp_path)
     module.write_text(module.read_text().replace("compiled=True", "compiled=False"))
     rig = load_rig(str(rig_file))
-    settings = load_twin_settings(None, {"ticks": 25_000, "plants": 2, "traces": 2, "trace_ticks": 600})
+    settings = load_twin_settings(
+        {"ticks": 25_000, "plants": 2, "traces": 2, "trace_ticks": 600}, compiled=False
+    )
     scorer = Scorer(rig, rig.reference("random:1:5"))
     assert scorer(train_twin(rig, 0, settings)).improvement(scorer()) > 0.05
 
@@ -99,6 +102,18 @@ def test_training_goes_on_through_trips(rig):
 
 
 def test_a_misspelt_setting_is_named_with_its_file(tmp_path):
-    (tmp_path / "mine.toml").write_text("learnin_rate = 0.1\n")
+    (tmp_path / "mine.toml").write_text('method = "twin"\nlearnin_rate = 0.1\n')
     with pytest.raises(BadInput, match=r"mine\.toml: learnin_rate: unknown key; did you mean learning_rate"):
-        load_twin_settings(tmp_path / "mine.toml")
+        twin_settings(read_recipe(str(tmp_path / "mine.toml")))
+
+
+@pytest.mark.parametrize("first_line", ['method = "twin"', 'extends = "twin"'])
+def test_a_recipe_file_is_read_once_and_holds_in_plain_python_too(tmp_path, first_line):
+    (path := tmp_path / "mine.toml").write_text(
+        f"{first_line}\nplants = 5\ntraces = 6\nplain_python.traces = 3"
+    )
+    file = read_recipe(str(path), {"pairs": 7})
+    path.unlink()  # as on a cluster's worker
+    compiled, plain = twin_settings(file), twin_settings(file, compiled=False)
+    assert (compiled.plants, compiled.traces, compiled.pairs, compiled.ticks) == (5, 6, 7, 100_000_000)
+    assert (plain.plants, plain.traces, plain.pairs, plain.ticks) == (5, 3, 7, 400_000)
