@@ -1,14 +1,16 @@
 """Time to the paper's 14.7 %: the online recipe against Stable-Baselines3's SAC, each on one thread.
 
 Both learn on the same trace and supervised simulator, and are scored alike on another trace. Imports,
-compiling and scoring are not timed. Stable-Baselines3 gets normalised observations, and runs both with its
-defaults and with the online recipe's settings.
+compiling and scoring are not timed; building the learner and its simulator is. Stable-Baselines3 gets normalised
+observations, and runs both with its defaults and with the online recipe's settings. It has one learning rate, so
+there its actor takes the critics', and it warms up on uniform actions where hil stays near zero residual.
+
+A constant residual already passes 14.7 %. `--target 0.2` needs a policy that depends on the state.
 """
 
 import argparse
 import time
 from itertools import count
-from statistics import median
 
 import gymnasium
 import numpy as np
@@ -22,7 +24,6 @@ from hil.training.learners import new_learner
 from hil.training.recipes import load_recipe
 from hil.training.simulated import LearnerRun, learn
 
-TARGET = 0.147
 GROWTH = 1.15  # of the decisions, from one scoring to the next
 
 
@@ -66,7 +67,7 @@ def theirs_tuned(rig, recipe, train, test, seed):
         learning_starts=settings.warm_up,
         batch_size=settings.batch,
         tau=settings.target_smoothing,
-        gamma=settings.discount(rig.signature.hold_s),
+        gamma=settings.discount(rig.signature.hold_s, max(rig.kind.preview_s)),
         gradient_steps=round(settings.updates_per_transition),
         ent_coef=f"auto_{settings.temperature_initial}",
         target_entropy=settings.entropy_per_output * len(rig.level_outputs),
@@ -74,7 +75,7 @@ def theirs_tuned(rig, recipe, train, test, seed):
     )
 
 
-def time_to_target(rounds, base_mae, limit_s):
+def time_to_target(rounds, base_mae, target, limit_s):
     """CPU seconds, wall seconds, decisions, and the improvement then."""
     spent, due = np.zeros(2), 100
     while True:
@@ -83,13 +84,14 @@ def time_to_target(rounds, base_mae, limit_s):
         spent += np.array([time.process_time(), time.perf_counter()]) - began
         if decisions >= due or spent[0] > limit_s:
             due, improvement = decisions * GROWTH, 1 - error() / base_mae
-            if improvement >= TARGET or spent[0] > limit_s:
+            if improvement >= target or spent[0] > limit_s:
                 return *spent, decisions, improvement
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--target", type=float, default=0.147, help="The improvement to reach")
     parser.add_argument("--limit-s", type=float, default=25, help="CPU time after which a run is given up")
     parser.add_argument("--train-cycle", default="modal:1:19800")
     parser.add_argument("--test-cycle", default="modal:2:1200")
@@ -102,20 +104,21 @@ def main():
     for name, learner in learners.items():
         next(learner(rig, recipe, train, test, 0))
         runs = [
-            time_to_target(learner(rig, recipe, train, test, seed), base_mae, given.limit_s)
+            time_to_target(learner(rig, recipe, train, test, seed), base_mae, given.target, given.limit_s)
             for seed in range(given.seeds)
         ]
         for seed, (cpu_s, wall_s, decisions, improvement) in enumerate(runs):
             print(
                 f"{name}, seed {seed}: {improvement:.1%} after {cpu_s:.2f} s of CPU, {wall_s:.2f} s of wall time "
                 f"and {decisions * rig.signature.hold_s / 60:.0f} plant minutes"
-                + ("" if improvement >= TARGET else " (given up)"),
+                + ("" if improvement >= given.target else " (given up)"),
                 flush=True,
             )
-        times[name] = median(run[0] for run in runs)
+        times[name] = np.median([run[:2] for run in runs], axis=0)
         if name != "hil online":
-            at_least = "at least " * any(run[-1] < TARGET for run in runs)
-            print(f"{name}: median {at_least}{times[name] / times['hil online']:.1f} times hil's CPU time")
+            at_least = "at least " * any(run[-1] < given.target for run in runs)
+            cpu, wall = times[name] / times["hil online"]
+            print(f"{name}: median {at_least}{cpu:.1f} times hil's CPU time, {wall:.1f} times its wall time")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 def learning_task(rig: Rig, recipe: Recipe) -> Task:
     observation, plain = rig.kind.observation, rig.kind.plain_observation
-    discount = recipe.learner.discount(rig.signature.hold_s)
+    preview_s = max(rig.kind.preview_s, default=0.0)
+    discount = recipe.learner.discount(rig.signature.hold_s, preview_s)
     return Task(
         signature=rig.signature,
         bounds=rig.bounds,
@@ -29,6 +30,7 @@ def learning_task(rig: Rig, recipe: Recipe) -> Task:
         context_size=context_size(rig),
         laws=base_layers(rig),
         trip_reward=trip_reward(reward_weights(rig), 1 / max(1 - discount, 1e-6)),
+        preview_s=preview_s,
     )
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from policies.learning.actor import Actor, Choice, States
 from policies.learning.critics import Critics
 from policies.learning.initial import visible
-from policies.learning.layers import Weights
+from policies.learning.layers import Weights, input_boost
 from policies.learning.replay import Replay
 from policies.learning.settings import LearnerSettings
 from policies.learning.task import Rows, Task, column
@@ -38,7 +38,7 @@ class Agent:
             np.append(visible(task, settings) / network.observation_std, 1 / network.base_std[known])
         )
         self._per_scale = column(1 / task.output_scale[own])
-        self._discount = settings.discount(task.signature.hold_s)
+        self._discount = settings.discount(task.signature.hold_s, task.preview_s)
         inputs = len(self._mean) + self._size * (1 + settings.critic_sees_residual)
         self.critics = Critics(inputs, settings, random)
         self._log_temperature = Weights([np.array([log(settings.temperature_initial)])])
@@ -88,7 +88,8 @@ class Agent:
     def _update_actor(self, states: States, rate_share: float) -> dict[str, float]:
         settings, log_temperature = self._settings, self._log_temperature
         value, entropy = self.actor_gradient(states, self.choose(states, for_gradient=True))
-        self.actor.weights.descend(rate_share * settings.actor_rate)
+        boost = input_boost(states.features, settings.boost_max)
+        self.actor.weights.descend(rate_share * settings.actor_rate, boost)
         log_temperature.gradient.fill_(entropy - settings.entropy_per_output * self._size)
         log_temperature.descend(settings.temperature_rate)
         log_temperature.values.clamp_(*LOG_TEMPERATURE_RANGE)

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from policies.learning.initial import random_layers
-from policies.learning.layers import Stack, pack
+from policies.learning.layers import Stack, input_boost, pack
 from policies.learning.settings import LearnerSettings
 from policies.network import Floats, Layer
 
@@ -24,7 +24,7 @@ class Critics:
         self.weights, own = pack(layers, self._precision)
         self.target_weights, following = pack(layers, self._precision)
         self._own, self._target = Stack(own, ends_linear=True), Stack(following, ends_linear=True)
-        self._smoothing = settings.target_smoothing
+        self._smoothing, self._boost_max = settings.target_smoothing, settings.boost_max
 
     def _tensor(self, values: Floats) -> Tensor:
         return torch.from_numpy(values).to(self._precision)
@@ -43,7 +43,7 @@ class Critics:
         error = values - wanted
         slope = np.minimum(np.maximum(error, -ERROR_MAX), ERROR_MAX) / len(wanted)
         self._own.backward(trail, self._tensor(slope), to_input=False)
-        self.weights.descend(rate)
+        self.weights.descend(rate, input_boost(inputs, self._boost_max))
         self.target_weights.values.lerp_(self.weights.values, self._smoothing)
         self.target_weights.refresh()
         return float(np.vdot(error, error)) / error.size

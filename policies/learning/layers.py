@@ -26,6 +26,7 @@ class Weights:
         self._mean, self._square = torch.zeros((2, len(self.values)))
         self._steps = torch.zeros(())
         self._shapes = [array.shape for array in arrays]
+        self._first = self.split(self.values)[0].numpy()
 
     def split(self, flat: Tensor) -> list[Tensor]:
         parts = flat.split([int(np.prod(shape)) for shape in self._shapes])
@@ -36,8 +37,18 @@ class Weights:
         if self.working is not self.values:
             self.working.copy_(self.values)
 
-    def descend(self, rate: float) -> None:
-        """One step of Adam, by the kernel behind torch.optim.Adam(fused=True)."""
+    def descend(self, rate: float, boost: Floats | None = None) -> None:
+        """One step of Adam. `boost` lengthens the first layer's steps, input by input."""
+        if boost is None:
+            self._adam(rate)
+        else:
+            before = self._first.copy()
+            self._adam(rate)
+            self._first += (self._first - before) * (boost - 1)
+        self.refresh()
+
+    def _adam(self, rate: float) -> None:
+        """The kernel behind torch.optim.Adam(fused=True)."""
         torch._fused_adam_(
             [self.values],
             [self.gradient.float()],
@@ -53,11 +64,22 @@ class Weights:
             amsgrad=False,
             maximize=False,
         )
-        self.refresh()
 
     def tensors(self, prefix: str) -> dict[str, Tensor]:
         parts = {"values": self.values, "mean": self._mean, "square": self._square, "steps": self._steps}
         return {f"{prefix}.{name}": part for name, part in parts.items()}
+
+
+def input_boost(inputs: Floats, most: float) -> Floats | None:
+    """For each input, how far below 1 its size is in this batch.
+
+    Adam moves all weights alike, so without this a signal far below its nominal scale is hardly learned from.
+    """
+    if most == 1:
+        return None
+    size = np.sqrt(np.einsum("ij,ij->i", inputs, inputs) / inputs.shape[1])
+    boost: Floats = 1 / np.minimum(np.maximum(size, 1 / most), 1)
+    return boost
 
 
 class Linear(NamedTuple):

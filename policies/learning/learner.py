@@ -179,7 +179,11 @@ class Learner:
         """Carry on from `state`, on a learner that was created with the same rig, recipe and starting policy."""
         try:
             header = json.loads(state["header"].tobytes())
-            for key, value in self._identity().items():
+            identity = self._identity()
+            if "boost_max" not in header["recipe"]:
+                # Saved when the online recipe had a fixed horizon and no boost. Neither shapes what is stored.
+                header["recipe"] |= {key: identity["recipe"][key] for key in ("boost_max", "horizon_s")}
+            for key, value in identity.items():
                 if header[key] != value:
                     raise PolicyError(
                         f"The saved learner has another {key}. Use the one it was saved with, or start afresh."

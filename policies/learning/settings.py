@@ -11,6 +11,9 @@ Count = Annotated[int, Field(ge=0, le=10**9, strict=True)]
 Width = Annotated[int, Field(ge=1, le=1024, strict=True)]
 Widths = Annotated[tuple[Width, ...], Field(max_length=8)]
 
+HORIZON_S = 1.0
+HORIZONS_PER_PREVIEW = 3
+
 # cascaded: one agent with a head per level and the base laws between the heads. Only this makes a policy.
 # flat: one agent with one head, which sees the bases as they would be with no residual.
 # separate: one agent per output, all learning at once. sequential: the same, one after another from the top.
@@ -31,11 +34,12 @@ class LearnerSettings(BaseModel):
     critic_rate: Share
     rate_halved_after: Annotated[Count, Field(ge=1)] | None = None  # updates; without it the rates stay
     rate_share_min: Share = 0.1
+    boost_max: Annotated[float, Field(ge=1, le=1000, strict=True)] = 1.0  # of the rates, for small inputs
     temperature_rate: Share
     temperature_initial: Positive
     entropy_per_output: Annotated[float, Field(le=0.69, strict=True)]  # a uniform residual has ln 2
     std_initial: Positive
-    horizon_s: Positive
+    horizon_s: Positive | None = None
     target_smoothing: Share
     batch: Annotated[int, Field(ge=1, le=65_536, strict=True)]
     replay: Annotated[int, Field(ge=1, le=10**7, strict=True)]
@@ -56,5 +60,7 @@ class LearnerSettings(BaseModel):
         halved = self.rate_halved_after
         return max(self.rate_share_min, halved / (halved + updates)) if halved else 1.0
 
-    def discount(self, hold_s: float) -> float:
-        return exp(-hold_s / self.horizon_s)
+    def discount(self, hold_s: float, preview_s: float) -> float:
+        """Unless given, the horizon ends well within the preview: what comes after it is noise to the critics."""
+        foreseen_s = max(preview_s / HORIZONS_PER_PREVIEW, hold_s) if preview_s else HORIZON_S
+        return exp(-hold_s / (self.horizon_s or min(foreseen_s, HORIZON_S)))

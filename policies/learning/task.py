@@ -51,6 +51,7 @@ class Task:
     context_size: int
     laws: BaseLaws
     trip_reward: float  # stands for all that follows a terminated transition
+    preview_s: float  # how far ahead the observation shows the reference
 
     @cached_property
     def spans(self) -> list[slice]:

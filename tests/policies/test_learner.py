@@ -45,6 +45,7 @@ def toy_task(unit=1.0, hold_s=1.5):
         context_size=2,
         laws=laws,
         trip_reward=-50.0,
+        preview_s=0.0,
     )
     return task
 
@@ -235,7 +236,27 @@ def test_r7_learning_starts_at_zero_and_does_not_depend_on_units():
     assert not mean_action(learners[0]).any()
     plain, scaled = (learner.update(40) for learner in learners)
     assert scaled == pytest.approx(plain, rel=1e-3)
-    assert settings().discount(0.1) ** 15 == pytest.approx(settings().discount(1.5))
+    assert settings().discount(0.1, 0) ** 15 == pytest.approx(settings().discount(1.5, 0))
+
+
+@pytest.mark.parametrize(
+    ("given", "hold_s", "preview_s", "horizon_s"),
+    [(None, 1.5, 3, 1), (None, 0.1, 1.5, 0.5), (None, 0.5, 0.1, 0.5), (None, 0.01, 0, 1), (4.0, 0.5, 1.5, 4)],
+)
+def test_the_horizon_follows_the_preview_unless_given(given, hold_s, preview_s, horizon_s):
+    assert settings(horizon_s=given).discount(hold_s, preview_s) == pytest.approx(np.exp(-hold_s / horizon_s))
+
+
+def test_a_boost_lets_the_critics_learn_from_an_input_far_below_its_scale():
+    losses = []
+    for boost_max in (1.0, 30.0):
+        random = np.random.default_rng(0)
+        critics = Critics(3, settings(boost_max=boost_max), random)
+        for _ in range(100):
+            signals = random.normal(size=(3, 64)).astype(np.float32)
+            loss = critics.learn(signals * np.float32([[1], [0.02], [0]]), signals[1], 1e-3)
+        losses.append(loss)
+    assert losses[0] > 0.5 and losses[1] < 0.1
 
 
 def test_the_replay_keeps_only_the_newest():

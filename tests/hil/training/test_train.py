@@ -12,7 +12,7 @@ from hil.evaluation.score import Scorer
 from hil.reference import Reference
 from hil.rigs.rig import Rig, load_rig
 from hil.simulator import Simulation
-from hil.training.excess import Excess, shares_above_base, worst_epoch
+from hil.training.excess import Excess, shares_above_base, worst_epoch, worst_ratio
 from hil.training.learners import first_policy, new_learner
 from hil.training.recipes import load_recipe
 from hil.training.simulated import LearnerRun, learn
@@ -56,7 +56,7 @@ def test_the_paper_recipes_are_table_1():
         assert (got.actor_common, got.actor_head, got.critic_hidden) == ((actor,) * 2, head, (critic,) * 3)
         assert (got.actor_rate, got.critic_rate, got.rate_share(10**6)) == (3e-5, rate, 1)
         assert (got.batch, got.replay, got.target_smoothing) == (256, 10**6, 0.005)
-        assert got.discount(1.5) == pytest.approx(0.91, abs=1e-5)
+        assert got.discount(1.5, 3) == pytest.approx(0.91, abs=1e-5) and got.boost_max == 1
         assert got.observation == "plain" and not got.critic_sees_residual
 
 
@@ -124,9 +124,9 @@ def test_the_excess_of_a_residual_is_against_the_base_on_the_same_stretch(rig):
     excess = Excess(rig, reference, True, 360, epoch_s=30)
     excess.add(trained(idle, recipe, reference)[1])
     assert excess.plant_hours == pytest.approx(0.1)
-    assert shares_above_base(excess.epochs(), with_rest=True) == pytest.approx([0] * 12, abs=1e-9)
-    epochs = [(1.1, 1.0), (0.5, 1.0), (0.003, 0.001)]
-    assert (worst_epoch(epochs), worst_epoch(epochs, with_rest=True)) == pytest.approx((0.1, 2))
+    assert shares_above_base(excess.epochs()) == pytest.approx([0] * 12, abs=1e-9)
+    epochs = [(1.1, 1.0), (0.5, 0.499), (0.003, 0.001)]
+    assert (worst_epoch(epochs), worst_ratio(epochs)) == pytest.approx((0.2, 2))
 
 
 def test_a_rig_in_plain_python_with_other_levels_trains(rig):

@@ -111,7 +111,7 @@ def test_r5_only_a_trip_is_terminal(rig, ticks, cause, trip):
 def test_r5_a_trip_scores_worse_than_the_worst_tracking(rig):
     recipe = load_recipe("online")
     worst_hold = -rig.limits.outputs["speed_m_s"].following_error / rig.config.reward.error_scale
-    assert learning_task(rig, recipe).trip_reward < worst_hold / (1 - recipe.learner.discount(1.5))
+    assert learning_task(rig, recipe).trip_reward < worst_hold / (1 - recipe.learner.discount(1.5, 3))
 
 
 def test_r6_an_impulse_shows_in_its_own_transition(rig):
