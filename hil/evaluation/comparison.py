@@ -91,16 +91,10 @@ class Comparison:
 
 
 def _tune(comparison: Comparison) -> Rig | None:
-    try:
-        from hil.design.tune import tuned_gains
+    from hil.design.tune import tuned_gains
 
+    try:
         comparison.tuned_gains = dict(tuned_gains(comparison.rig))
-    except ModuleNotFoundError as error:
-        comparison.notes.append(
-            f"No tuned base is shown, because {error.name} is missing: pip install 'hil[design]'. "
-            "Retuning often does better than learning."
-        )
-        return None
     except Refused as error:
         comparison.notes.append(f"No tuned base is shown. {error}")
         return None

@@ -254,7 +254,7 @@ def test_a_boost_lets_the_critics_learn_from_an_input_far_below_its_scale():
         critics = Critics(3, settings(boost_max=boost_max), random)
         for _ in range(100):
             signals = random.normal(size=(3, 64)).astype(np.float32)
-            loss = critics.learn(signals * np.float32([[1], [0.02], [0]]), signals[1], 1e-3)
+            loss = critics.learn(signals * np.float32([[1], [0.02], [0]]), signals[1], 3e-3)
         losses.append(loss)
     assert losses[0] > 0.5 and losses[1] < 0.1
 

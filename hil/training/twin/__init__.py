@@ -48,7 +48,10 @@ def train_twin(
             rate = settings.learning_rate * min((update + 1) / (WARM_UP * updates), 1 - done)
             actor.step(gradient * (kept / (size or 1)), rate, pairs.noise / settings.noise_max)
         if progress and (update + 1) * REPORTS // updates > update * REPORTS // updates:
-            progress((update + 1) / updates, f"cost while exploring {pairs.cost:.0%} of base's")
+            progress(
+                (update + 1) / updates,
+                f"{(update + 1) * holds * rig.signature.hold_s / 3600:.3g} simulated hours",
+            )
 
     used = settings.model_dump()
     used |= {"segment_holds": pairs.segment_holds, "horizon_holds": pairs.horizon_holds}

@@ -31,7 +31,7 @@ class Pairs:
         self._lost_error = max(limits.following_error for limits in rig.limits.outputs.values())
         self._contrast = np.full(len(rig.level_outputs), settings.contrast)
         self.noise = np.full(len(rig.level_outputs), settings.noise_max)
-        self.cost = 1.0  # lately, with noise, and as a share of the base's
+        self._cost = 1.0  # lately, with noise, and as a share of the base's
         observations = self.lanes.surveyed[:, : len(rig.kind.observation)]
         self.low, self.high = observations.min(axis=0), observations.max(axis=0)
 
@@ -102,8 +102,8 @@ class Pairs:
         return np.asarray(np.searchsorted(chance, drawn), np.intp)
 
     def _adapt(self, probed: NDArray[np.intp], contrasts: Array, cost: float) -> None:
-        self.cost += COST_STEP * (cost - self.cost)
-        wanted = self._settings.contrast * min(max(self.cost, 1e-9), 1.0)
+        self._cost += COST_STEP * (cost - self._cost)
+        wanted = self._settings.contrast * min(max(self._cost, 1e-9), 1.0)
         for output, contrast in zip(probed, contrasts, strict=True):
             self._contrast[output] += CONTRAST_STEP * (contrast - self._contrast[output])
             change = 1 + NOISE_STEP * max(1 - contrast / wanted, -3)

@@ -86,7 +86,7 @@ def test_r1_torch_and_onnx_agree(rig, name):
 
 def test_r1_the_policy_file_drives_the_rig_as_the_learner_does(rig):
     reference = rig.reference("ece15")
-    learner, _ = trained(rig, load_recipe("online", {"plant_hours": 0.06}), reference)
+    learner, _ = trained(rig, load_recipe("online", {"plant_hours": 0.1}), reference)
     own = LearnerRun(Simulation(rig, reference), learner, explore=False).finish().mae
     scorer = Scorer(rig, reference, onnx=True)
     assert scorer(learner.policy()).mae == pytest.approx(own, rel=1e-4)
