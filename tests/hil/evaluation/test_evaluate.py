@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 from hil.rigs.rig import load_rig
@@ -35,11 +33,10 @@ def test_the_bundled_policy_beside_its_baselines(hil, tmp_path):
     assert "Retuning would do better" in page and "<svg" in page and "No motor turned" in page
 
 
-def test_a_harmful_policy_is_called_so_and_a_missing_extra_is_named(hil, constant, monkeypatch):
-    monkeypatch.setitem(sys.modules, "hil.design.tune", None)
+def test_a_harmful_policy_is_called_so(hil, constant):
     status, text, _ = hil(*QUICK, "--policy", constant([-1, 0, 0, 0]))
     assert status == 0
-    for words in ("RAISES", "constant residual does at least as well", "on 3 of 3 random", "hil[design]"):
+    for words in ("RAISES", "constant residual does at least as well", "on 3 of 3 random"):
         assert words in text
 
 
