@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 
 from firmware_bridge.clock import Clock
 from firmware_bridge.drives import Capabilities, Plant
@@ -16,10 +16,18 @@ if TYPE_CHECKING:
     from firmware_bridge.host import WireDrives
 
 
-# Strict, so that `true` or "10" is never taken for a number.
-Positive = Annotated[float, Field(strict=True, gt=0)]
-Bitrate = Annotated[int, Field(strict=True, ge=10_000, le=1_000_000)]
-Baud = Annotated[int, Field(strict=True, ge=1200, le=100_000_000)]
+def _not_true_or_false(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number, not true or false")
+    return value
+
+
+# A number may be quoted, and a whole one written as 3.0.
+Real = Annotated[float, BeforeValidator(_not_true_or_false)]
+Whole = Annotated[int, BeforeValidator(_not_true_or_false)]
+Positive = Annotated[Real, Field(gt=0)]
+Bitrate = Annotated[Whole, Field(ge=10_000, le=1_000_000)]
+Baud = Annotated[Whole, Field(ge=1200, le=100_000_000)]
 
 
 class Settings(BaseModel):

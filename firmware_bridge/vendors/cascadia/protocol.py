@@ -6,7 +6,16 @@ from pydantic import Field
 
 from firmware_bridge.drives import Capabilities
 from firmware_bridge.errors import SetupError
-from firmware_bridge.protocol import Baud, Bitrate, DriveSettings, LinkSettings, Positive, Protocol, Setup
+from firmware_bridge.protocol import (
+    Baud,
+    Bitrate,
+    DriveSettings,
+    LinkSettings,
+    Positive,
+    Protocol,
+    Setup,
+    Whole,
+)
 from firmware_bridge.vendors.cascadia.device import CascadiaDevice, Gen5Device
 from firmware_bridge.vendors.cascadia.host import CascadiaDrives
 from firmware_bridge.vendors.dbc.host import shared_capabilities
@@ -23,7 +32,7 @@ class CascadiaLink(LinkSettings):
 
 
 class CascadiaDrive(DriveSettings):
-    can_offset: Annotated[int, Field(strict=True, ge=0, le=0x7C0)] | None = None
+    can_offset: Annotated[Whole, Field(ge=0, le=0x7C0)] | None = None
     torque_max_nm: Positive | None = None
     speed_max_rad_s: Positive | None = None
 

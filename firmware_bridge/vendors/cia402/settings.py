@@ -3,15 +3,15 @@
 import math
 from typing import Annotated, Literal, NamedTuple, TypeAlias
 
-from pydantic import Field, StrictFloat
+from pydantic import Field
 
 from firmware_bridge.drives import Capabilities, Feedback
-from firmware_bridge.protocol import LinkSettings, Positive, Settings, Setup
+from firmware_bridge.protocol import LinkSettings, Positive, Real, Settings, Setup, Whole
 from firmware_bridge.vendors.cia402 import profile
 from firmware_bridge.vendors.cia402.profile import Entry
 from firmware_bridge.vendors.declared import Declared
 
-Node: TypeAlias = Annotated[int, Field(strict=True, ge=1, le=127)]
+Node: TypeAlias = Annotated[Whole, Field(ge=1, le=127)]
 TYPES = {"i8": "b", "u8": "B", "i16": "h", "u16": "H", "i32": "i", "u32": "I", "f32": "f"}
 SCALE_KEYS = ("velocity_per_rev_s",)
 
@@ -26,11 +26,11 @@ class Source(NamedTuple):
 
 
 class VendorObject(Settings):
-    index: Annotated[int, Field(strict=True, ge=0x1000, le=0xFFFF)]
-    subindex: Annotated[int, Field(strict=True, ge=0, le=255)] = 0
+    index: Annotated[Whole, Field(ge=0x1000, le=0xFFFF)]
+    subindex: Annotated[Whole, Field(ge=0, le=255)] = 0
     type: Literal["i8", "u8", "i16", "u16", "i32", "u32", "f32"]
     gain: Positive
-    offset: StrictFloat = 0.0
+    offset: Real = 0.0
 
 
 class Cia402Link(LinkSettings):

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Self, TypeAlias
 
-from pydantic import StrictInt, model_validator
+from pydantic import model_validator
 
 from firmware_bridge.clock import Clock
 from firmware_bridge.device import Nameplate
 from firmware_bridge.drives import Capabilities, Plant
 from firmware_bridge.errors import SetupError
 from firmware_bridge.links.link import Link
-from firmware_bridge.protocol import LinkSettings, Protocol, Setup
+from firmware_bridge.protocol import LinkSettings, Protocol, Setup, Whole
 from firmware_bridge.vendors.dbc.device import DbcDevice
 from firmware_bridge.vendors.dbc.host import DbcDrives, shared_capabilities
 from firmware_bridge.vendors.dbc.layout import Layout
@@ -32,7 +32,7 @@ class DbcLink(LinkSettings):
 
 
 class DbcDrive(Declared):
-    id_offset: StrictInt | None = None
+    id_offset: Whole | None = None
     map: str | None = None  # in place of link.map, where the DBC has each drive's messages under other names
 
 

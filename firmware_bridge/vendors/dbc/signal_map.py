@@ -13,13 +13,12 @@ from pydantic import (
     BeforeValidator,
     Field,
     NonNegativeInt,
-    StrictFloat,
     ValidationError,
     model_validator,
 )
 
 from firmware_bridge.errors import SetupError
-from firmware_bridge.protocol import Positive, Settings
+from firmware_bridge.protocol import Positive, Real, Settings
 from firmware_bridge.vendors.declared import read_text
 
 BUNDLED = Path(str(files("configs"))) / "drives"
@@ -52,8 +51,8 @@ class Quantity(Settings):
 
     signal: str
     unit: str | None = None
-    gain: StrictFloat | None = None
-    offset: StrictFloat = 0.0
+    gain: Real | None = None
+    offset: Real = 0.0
 
     @model_validator(mode="before")
     @classmethod

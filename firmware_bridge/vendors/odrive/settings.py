@@ -4,7 +4,7 @@ from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field
 
-from firmware_bridge.protocol import Baud, Bitrate, LinkSettings, Positive, Setup
+from firmware_bridge.protocol import Baud, Bitrate, LinkSettings, Positive, Setup, Whole
 from firmware_bridge.vendors.declared import Declared
 from firmware_bridge.vendors.odrive.endpoints import Endpoints, read_endpoints
 
@@ -15,7 +15,7 @@ class ODriveLink(LinkSettings):
 
 
 class Axis(Declared):
-    node: Annotated[int, Field(strict=True, ge=0, le=62)] | None = None
+    node: Annotated[Whole, Field(ge=0, le=62)] | None = None
 
 
 class LegacyAxis(Axis):

@@ -5,15 +5,15 @@ from typing import Annotated, TypeAlias
 
 from pydantic import Field
 
-from firmware_bridge.protocol import LinkSettings, Positive, Setup
+from firmware_bridge.protocol import LinkSettings, Positive, Setup, Whole
 from firmware_bridge.vendors.declared import PLACEHOLDER_NM_PER_A, Declared
 
 MOTOR_KEYS = ("pole_pairs", "torque_constant_nm_per_a")
 
 
 class VescDrive(Declared):
-    can_id: Annotated[int, Field(strict=True, ge=0, le=254)] | None = None
-    pole_pairs: Annotated[int, Field(strict=True, gt=0)] | None = None
+    can_id: Annotated[Whole, Field(ge=0, le=254)] | None = None
+    pole_pairs: Annotated[Whole, Field(gt=0)] | None = None
     torque_constant_nm_per_a: Positive | None = None
 
     # The placeholders serve the emulator only: a real drive is refused without both keys.
