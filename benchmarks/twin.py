@@ -54,9 +54,7 @@ CASES = {
     "beta-0.5-energy": Case("dual-drive", {"residual.beta": 0.5, "reward.energy": 0.7}, SHORT),
     "absolute": Case("dual-drive", ABSOLUTE, {}),
     "over-exact-base": Case(
-        "dual-drive-loaded",
-        ABSOLUTE | {"residual.beta": 0.1, "gains": EXACT_GAINS},
-        FINE | {"ticks": 400_000_000},
+        "dual-drive-loaded", ABSOLUTE | {"residual.beta": 0.1, "gains": EXACT_GAINS}, FINE
     ),
     "over-hil-tune": Case("dual-drive-loaded", ABSOLUTE | {"residual.beta": 0.1, "gains": "tune"}, FINE),
 }

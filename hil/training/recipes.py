@@ -55,7 +55,7 @@ def find_file(noun: str, folder: str, name: str, near: Path) -> Path:
     if name.lower() in bundled(folder):
         return BUNDLED / folder / f"{name.lower()}.toml"
     path = (near / Path(name).expanduser()).resolve()
-    if not path.exists():
+    if not path.is_file():
         raise BadInput(f"no {noun} {name!r}: give a {noun} file, or one of {', '.join(bundled(folder))}")
     return path
 

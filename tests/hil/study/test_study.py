@@ -1,4 +1,5 @@
 import json
+import socket
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -89,7 +90,19 @@ def test_processes_and_a_cluster_give_the_same_results(study):
     with LocalCluster(
         n_workers=1, threads_per_worker=1, processes=False, worker_dashboard_address="127.0.0.1:0", **loopback
     ) as cluster:
+        assert all(
+            a.startswith("tcp://127.0.0.1:") for a in (cluster.scheduler_address, *cluster.scheduler.workers)
+        )
         assert improvements(study("--scheduler", cluster.scheduler_address, *options, "cluster")) == alone
+
+
+def test_a_scheduler_that_does_not_answer_is_named(study, monkeypatch):
+    monkeypatch.setattr("hil.study.workers.CONNECT_S", 0.2)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
+        status, _, err = study("--scheduler", address)
+    assert status == 1 and f"No Dask scheduler answers at {address}" in err
 
 
 def test_the_bundled_study_has_the_papers_experiments_and_stays_balanced():

@@ -177,6 +177,7 @@ def test_a_policy_that_is_worse_than_the_base_is_announced(train):
     ("arguments", "message"),
     [
         ("--recipe papr", "no recipe 'papr'"),
+        ("--recipe .", "no recipe '.'"),
         ("--plant-hours 1", "add --recipe online"),
         ("--recipe online --plant-hours 0.001", "before the first update"),
         ("--recipe online --plant-hours nan", "above 0"),
