@@ -15,7 +15,8 @@ def enter(g: Record, state: int) -> None:
 
 def note(g: Record, cause: int, reaction: int, index: int, value: float, limit: float) -> None:
     """Queue an event for the record. `index` is a slot, drive, level output or observation, by cause."""
-    if g.event_count < EVENT_CAPACITY:
+    # The last row is kept for a stop, because the latch file is written from its event.
+    if g.event_count < (EVENT_CAPACITY if reaction >= Reaction.BRAKE else EVENT_CAPACITY - 1):
         g.events[g.event_count, 0] = cause
         g.events[g.event_count, 1] = reaction
         g.events[g.event_count, 2] = index

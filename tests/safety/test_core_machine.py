@@ -152,12 +152,16 @@ def test_while_arming_there_is_no_ramp():
         assert core.state == state
 
 
-def test_events_beyond_the_capacity_are_dropped_but_still_act():
+@pytest.mark.parametrize("cause", [Cause.LINK, Cause.SPEED])
+def test_events_beyond_the_capacity_are_dropped_but_never_the_first_stop(cause):
     core = moving()
     for index in range(EVENT_CAPACITY + 1):
         machine.note(core.g, Cause.TRACKING, Reaction.NOTE, index, 0.0, 0.0)
-    assert report(core, Cause.LINK).is_off
-    assert [event[2] for event in core.events()] == list(range(EVENT_CAPACITY))
+    report(core, cause)
+    assert report(core, Cause.EMERGENCY_STOP).is_off
+    *notes, stop = core.events()
+    assert [event[2] for event in notes] == list(range(EVENT_CAPACITY - 1))
+    assert stop[0] == cause
 
 
 numbers = st.sampled_from([0, 0, 0.4, -3, 70, -130, 310, 900, 1e12, inf, -inf, nan])
