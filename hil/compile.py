@@ -82,7 +82,7 @@ def _copy(value: Any, bindings: Mapping[Function, Function], seen: dict[Function
     key = (_describe(function, bindings, seen), jit)
     if key not in _copies:
         twin = _twin(function, key[0], bindings, seen, jit)
-        _copies[key] = _jit(twin, forceinline=True, no_cpython_wrapper=True) if jit else twin
+        _copies[key] = _jit(twin, function, forceinline=True, no_cpython_wrapper=True) if jit else twin
     return _copies[key]
 
 
@@ -102,11 +102,13 @@ def _twin(
     return twin
 
 
-def _jit(function: Function, **options: bool) -> Any:
+def _jit(twin: Function, original: Function, **options: bool) -> Any:
     import numba
 
+    # Our own functions make no arrays, so they are spared the atomic counting of references to them.
+    options["_nrt"] = original.__module__.partition(".")[0] not in ("hil", "safety")
     # Never fastmath: it would remove the finiteness checks.
-    return numba.jit(nopython=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)  # type: ignore[call-overload]
+    return numba.jit(nopython=True, error_model="numpy", no_cfunc_wrapper=True, **options)(twin)  # type: ignore[call-overload]
 
 
 def compile_for(
@@ -123,7 +125,7 @@ def compile_for(
     types = tuple(numba.typeof(argument) for argument in folded)
     key = hashlib.sha256((_describe(function, bindings, seen) + str(types)).encode()).hexdigest()
     if (key, jit) not in _copies:
-        dispatcher = _jit(_twin(cast(FunctionType, function), key, bindings, seen, jit), nogil=True)
+        dispatcher = _jit(_twin(cast(FunctionType, function), key, bindings, seen, jit), function, nogil=True)
         with contextlib.suppress(RuntimeError):  # no folder is writable, so compile on each start
             dispatcher.enable_caching()
         with warnings.catch_warnings():

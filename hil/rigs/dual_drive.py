@@ -78,7 +78,15 @@ def plant_constants(model: Model) -> dict[str, Any]:
 
 
 def controller_constants(model: Model) -> dict[str, Any]:
-    return plant_constants(model) | {"splits": np.zeros((SPLIT_TORQUES, SPLIT_SPEEDS), np.int8)}
+    k = plant_constants(model)
+    return k | {
+        # Eq. 21 at rest, and eq. 22.
+        "k1": k["rs"] * k["per_lm"] ** 2,
+        "k4": (k["rs"] + k["rotor_loss"]) / k["torque_factor"] ** 2,
+        "rows_per_nm": 1 / model.split_step_nm,
+        "columns_per_rad_s": 1 / model.split_step_rad_s,
+        "splits": np.zeros((SPLIT_TORQUES, SPLIT_SPEEDS), np.int8),
+    }
 
 
 def unlimited_torque(p: Record, x: Record, m: Record) -> float:
@@ -95,9 +103,8 @@ def velocity_law(p: Record, x: Record, m: Record, u: Array, base: Array) -> None
 def best_flux(p: Record, n: int, torque: float, speed: float) -> float:
     """Eq. 23, which is sqrt(|T|) (k4/k1)^(1/4) with eq. 21 and 22, between the floor and the ceiling."""
     k = p.fixed
-    k1 = k.rs[n] * k.per_lm[n] ** 2 + k.iron_loss[n] * speed * speed
-    k4 = (k.rs[n] + k.rotor_loss[n]) / k.torque_factor[n] ** 2
-    return min(max(sqrt(abs(torque) * sqrt(k4 / k1)), p.model.flux_min_vs), flux_ceiling(k, n, speed))
+    k1 = k.k1[n] + k.iron_loss[n] * speed * speed
+    return min(max(sqrt(abs(torque) * sqrt(k.k4[n] / k1)), p.model.flux_min_vs), flux_ceiling(k, n, speed))
 
 
 def best_split(p: Record, torque: float, speed: float) -> int:
@@ -121,8 +128,8 @@ def best_split(p: Record, torque: float, speed: float) -> int:
 
 def split_law(p: Record, x: Record, m: Record, u: Array, base: Array) -> None:
     """A table over torque and speed, whose entries are worked out when first needed."""
-    row = abs(u[TORQUE]) * (1.0 / p.model.split_step_nm) + 0.5
-    column = abs(x.drives.speed[0]) * (1.0 / p.model.split_step_rad_s) + 0.5
+    row = abs(u[TORQUE]) * p.fixed.rows_per_nm + 0.5
+    column = abs(x.drives.speed[0]) * p.fixed.columns_per_rad_s + 0.5
     if row < SPLIT_TORQUES and column < SPLIT_SPEEDS:
         i, j = int(row), int(column)
         if p.fixed.splits[i, j] == NOT_YET_FOUND:

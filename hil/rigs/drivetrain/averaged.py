@@ -47,25 +47,33 @@ def account(k: Record, z: Record, machine: int, dt: float) -> None:
     z.temperature[machine] += (settled - z.temperature[machine]) * (k.thermal_rate[machine] * dt)
 
 
-def step(q: Record, z: Record, command: Record, dt: float) -> None:
+def advance(q: Record, z: Record, command: Record, dt: float) -> None:
     k = q.fixed
-    steps = 1 if dt <= STEP_MAX_S else ceil(dt / STEP_MAX_S)
-    dt /= steps
-    for _ in range(steps):
-        force = z.power = 0.0
-        for machine in range(len(k.ratio)):
-            flux, i_d, i_q = z.flux[machine], 0.0, 0.0
-            if command.flux[machine] != 0.0:
-                i_d, i_q = current_references(k, machine, command, flux, z.rotor_speed * k.ratio[machine])
-            z.i_d[machine], z.i_q[machine] = i_d, i_q
-            z.torque[machine] = k.torque_factor[machine] * flux * i_q
-            force += z.torque[machine] * k.ratio[machine]
-            account(k, z, machine, dt)
-            decay = k.rotor_rate[machine] * dt
-            flux += (k.lm[machine] * i_d - flux) * (decay / (1.0 + 0.5 * decay))
-            # A flux left to decay for ever reaches subnormal numbers, which are slow.
-            z.flux[machine] = flux if flux > 1e-12 else 0.0
-        move(q, z, force, dt)
+    force = z.power = 0.0
+    for machine in range(len(k.ratio)):
+        flux, i_d, i_q = z.flux[machine], 0.0, 0.0
+        if command.flux[machine] != 0.0:
+            i_d, i_q = current_references(k, machine, command, flux, z.rotor_speed * k.ratio[machine])
+        z.i_d[machine], z.i_q[machine] = i_d, i_q
+        z.torque[machine] = k.torque_factor[machine] * flux * i_q
+        force += z.torque[machine] * k.ratio[machine]
+        account(k, z, machine, dt)
+        decay = k.rotor_rate[machine] * dt
+        flux += (k.lm[machine] * i_d - flux) * (decay / (1.0 + 0.5 * decay))
+        # A flux left to decay for ever reaches subnormal numbers, which are slow.
+        z.flux[machine] = flux if flux > 1e-12 else 0.0
+    move(q, z, force, dt)
+
+
+def step(q: Record, z: Record, command: Record, dt: float) -> None:
+    if (
+        dt <= STEP_MAX_S
+    ):  # the usual case, kept out of the loop because setting that up costs as much as a step
+        advance(q, z, command, dt)
+    else:
+        steps = ceil(dt / STEP_MAX_S)
+        for _ in range(steps):
+            advance(q, z, command, dt / steps)
 
 
 def sense(q: Record, z: Record, drives: Record, truth: Array) -> None:

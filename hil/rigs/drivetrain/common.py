@@ -30,7 +30,7 @@ def plants(machines: int, constants: Constants) -> dict[str, PlantModel]:
 def derive_motion(p: Record, x: Record) -> None:
     """The output is the first machine's speed, as the load's."""
     k, d = p.fixed, x.drives
-    x.output[0] = d.speed[0] * (1.0 / k.ratio[0])
+    x.output[0] = d.speed[0] * k.per_ratio[0]
     force = loss = 0.0
     for n in range(len(k.ratio)):
         force += d.torque[n] * k.ratio[n]

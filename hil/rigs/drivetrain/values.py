@@ -76,6 +76,7 @@ def constants(machines: Sequence[Machine], load: Load, dc_voltage_v: float) -> d
     rotor_mass = float(each("inertia_kg_m2") @ ratio**2)
     return vars(load) | {
         "ratio": ratio,
+        "per_ratio": 1 / ratio,
         "rotor_mass": rotor_mass,
         "per_mass": 1 / (load.mass + rotor_mass),
         "rs": rs,
