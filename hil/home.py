@@ -18,6 +18,7 @@ class Home:
         self.latch = self.folder / "latch.json"
         # When `hil estop` last found no service, for one that had been launched but had not yet taken the lock.
         self.idle_stop = self.folder / "idle-stop"
+        self.heat = self.folder / "heat.json"
         self.audit_log = self.folder / "audit.jsonl"
         self.lock = self.folder / "service.lock"
         # Describes the running service: its rig, sockets and process ids.

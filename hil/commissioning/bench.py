@@ -8,8 +8,8 @@ from firmware_bridge.device import Nameplate
 from firmware_bridge.emulator import Emulator
 from hil.plant import SimulatedPlant
 from hil.rigs.rig import Rig
+from hil.service.drives import TIMEOUT_PER_HOLD
 
-TIMEOUT_PER_HOLD = 2.5
 OVERSPEED_PER_TRIP = 1.25  # so that the supervisor trips before the drive does
 
 

@@ -13,10 +13,10 @@ from functools import partial
 from firmware_bridge import registry
 from firmware_bridge.drives import Feedback
 from firmware_bridge.emulator import FrameFault, SensorFault
-from hil.commissioning.bench import TIMEOUT_PER_HOLD
 from hil.faults.bench import Bench
 from hil.rigs.rig import Rig
 from hil.service.controller import SLOW_CALLS_MAX
+from hil.service.drives import TIMEOUT_PER_HOLD
 
 # Added to every time: the emulator, the wire and an ordinary process each need a turn on a core.
 SCHEDULING_S = 0.1

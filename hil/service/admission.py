@@ -5,6 +5,7 @@ from pathlib import Path
 from firmware_bridge.drives import Capabilities
 from hil.errors import Refused
 from hil.home import Home
+from hil.lifecycle.selection import misfit
 from hil.rigs.rig import Rig
 from hil.service.operator import Operator
 from hil.world import familiar_range
@@ -14,9 +15,8 @@ from safety.messages import Message
 
 def unfit(rig: Rig, policy: Policy, capabilities: Capabilities) -> str | None:
     """Why this rig's supervisor and drives cannot carry out the policy, if so."""
-    problems = policy.signature.differences(rig.signature)
-    if problems:
-        return f"Policy {policy.id} was made for {'; '.join(problems)}."
+    if problem := misfit(policy, rig):
+        return problem
     trained = zip(policy.bounds.beta, policy.bounds.relative, strict=True)
     for level, (beta, relative), allowed in zip(rig.kind.levels, trained, rig.bounds.relative, strict=True):
         if beta and relative != allowed:

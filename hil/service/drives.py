@@ -6,8 +6,8 @@ from hil.rigs.rig import Rig
 from hil.service.plan import RunOptions
 
 EVERYTHING = Capabilities(flux_command=True, measures=frozenset(Feedback))
-# The simulated drives' own command time-out, in units of limits.hold_s.
-TIMEOUT_HOLDS = 2.5
+# The command time-out of simulated and emulated drives, in units of limits.hold_s.
+TIMEOUT_PER_HOLD = 2.5
 TIMEOUT_FAULT = 1.0
 
 
@@ -21,7 +21,7 @@ class SimulatedDrives(Drives):
         self.plant = SimulatedPlant(rig, seed)
         self._read, self._sensed = (array.data.cast("B") for array in (self.feedback, self.plant.feedback))
         self._command = self.plant.command
-        self._period_s, self._timeout_s = rig.period_s, TIMEOUT_HOLDS * rig.limits.hold_s
+        self._period_s, self._timeout_s = rig.period_s, TIMEOUT_PER_HOLD * rig.limits.hold_s
 
     def read(self, now: float) -> None:
         self._read[:] = self._sensed

@@ -26,6 +26,7 @@ from hil.reference import Reference
 from hil.rigs.rig import Rig
 from hil.service.admission import unfit
 from hil.service.drives import capabilities_of
+from hil.service.heat import Heat
 from hil.service.live import live_ranges
 from hil.service.plan import RunOptions, adapted
 from hil.service.preparation import write_plan
@@ -33,7 +34,7 @@ from hil.service.presence import read_presence, stopped_since_launch, take_lock,
 from hil.service.processes import EXIT_PATIENCE_S, Processes
 from hil.service.review import review_bounds, review_drives, review_options, review_reference
 from safety.client import Client, NoAnswer
-from safety.latch import read_latch, sync_latch, write_latch
+from safety.latch import read_latch, write_latch
 from safety.messages import Message
 
 POLL_S = 0.25
@@ -132,6 +133,7 @@ class Service:
 
     def _start(self, stack: ExitStack) -> None:
         home, lock = self.home, self._claim_home(stack)
+        self._heat = None if self.options.simulated else Heat(home, self.rig, self.options.target)
         for text in [*self.selection.notices, *self._notices]:
             self.notify(text)
 
@@ -201,6 +203,8 @@ class Service:
             self._watch(companions)
             summary = self._conclude()
             self._processes.end()
+            if self._heat:
+                self._heat.note(summary["i2t"], last=True)
             if not summary["ticks"]:
                 audit(self.home, "run", outcome="refused", reason=summary["problem"])
                 raise NeverTicked(summary)
@@ -225,7 +229,7 @@ class Service:
         return False
 
     def _watch(self, companions: Sequence[Companion]) -> None:
-        supervisor, state, loop_lives = self._processes["supervisor"], None, True
+        supervisor, loop_lives = self._processes["supervisor"], True
         slow_at = time.monotonic() + SLOW_START_S
         assert supervisor.stdout
         while not select([supervisor.stdout], [], [], POLL_S if self._answered else 0.01)[0]:
@@ -249,9 +253,8 @@ class Service:
             except NoAnswer:
                 continue
             self._answered = True
-            if status["state"] != state and (state := status["state"]) == "stopped":
-                with suppress(OSError):
-                    sync_latch(self.home.latch)
+            if self._heat:
+                self._heat.note(status["i2t"])
             for companion in companions:
                 companion.poll(self, status)
 

@@ -16,6 +16,7 @@ from hil.reference import Reference
 from hil.service.adjustments import Adjustments
 from hil.service.columns import names
 from hil.service.drives import demands_of, open_target
+from hil.service.heat import Heat
 from hil.service.plan import Plan
 from hil.service.ticks import RigTicks
 from hil.world import repeats_smoothly
@@ -33,7 +34,7 @@ _WATCHED = {
     "tick.sensed": "tick time_s trace_s authority reference output",
     "tick.sensed.drives": "torque speed age",
     "tick.result": "overridden",
-    "guard": "interventions locked_out standstill latch",
+    "guard": "interventions locked_out standstill latch heat",
     "totals": "error ticks",
     "timing": "missed",
 }
@@ -48,6 +49,8 @@ class Assembly:
         self.recorder = stack.enter_context(closing(RecorderLink(address(plan.sockets, "record"))))
         self.ticks = RigTicks(rig, self.drives, reference.table, options.fast, self.recorder.send)
         w = self.ticks.world
+        if not options.simulated:
+            w.guard.heat = Heat(home, rig, options.target).shares()
         w.follower.repeats = options.duration_s is not None and repeats_smoothly(rig, reference)
         self._at = {
             name: field_view(w, f"{part}.{name}") for part, keys in _WATCHED.items() for name in keys.split()
@@ -153,6 +156,7 @@ class Assembly:
                 key: at[key]
                 for key in ("time_s", "trace_s", "reference", "output", "authority", "interventions")
             },
+            "i2t": at["heat"],
             "locked_out": bool(at["locked_out"]),
             "share": self.adjustments.terms["share"],
             "retuned": self.adjustments.retuned,
@@ -201,7 +205,7 @@ class Assembly:
                 "THE DRIVES DID NOT CONFIRM THE STOP. Use the wired emergency stop, then run `hil estop`."
             )
         kept = "state reason cause mae missed latency_us lateness_us policy interventions last_intervention"
-        kept += " locked_out evidence granted"
+        kept += " locked_out i2t evidence granted"
         ticks = int(self.ticks.world.timing.ticks)
         return {key: status[key] for key in kept.split()} | {"ticks": ticks, "problem": problem}
 
