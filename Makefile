@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 SOURCE := hil safety firmware_bridge policies configs
 
-.PHONY: run test test-can lint mutants faults bench constraints
+.PHONY: run test test-can lint mutants faults bench endurance constraints
 
 run: .venv/.run
 	$(BIN)/hil run --target sim $(ARGS)
@@ -31,6 +31,10 @@ faults: .venv/.run
 
 bench: .venv/.bench
 	for name in peers rates simulators commands; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+endurance: .venv/.dev
+	$(BIN)/python benchmarks/endurance.py lock-step
+	$(BIN)/python benchmarks/endurance.py real-time
 
 constraints: .venv/.bench
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt

@@ -1,6 +1,8 @@
 """Missed ticks beside the floor's: at 4 kHz, without privileges, beside training, and with five dashboards open.
 
-python benchmarks/rates.py [SECONDS [CASE ...]]
+    python benchmarks/rates.py [SECONDS [CASE ...]]
+
+Each figure is the median of five runs, which alternate with the floor's. All cases take about 45 minutes.
 """
 
 import json
@@ -12,7 +14,8 @@ import tempfile
 import threading
 import time
 import urllib.request
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from statistics import median
 from urllib.parse import urlsplit
 
 from hil.bench.floor import measure_floor
@@ -20,23 +23,15 @@ from hil.bench.measure import at_rate, measure_service
 from hil.rigs.rig import load_rig
 
 HIL = [sys.executable, "-m", "hil"]
+ROUNDS = 5
 
 
 @contextmanager
 def training():
     with tempfile.TemporaryDirectory() as folder:
         other = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
-        command = [
-            *other,
-            *HIL,
-            "train",
-            "--recipe",
-            "paper",
-            "--plant-hours",
-            "100",
-            "--out",
-            f"{folder}/p.onnx",
-        ]
+        recipe = ["--recipe", "paper", "--plant-hours", "100"]
+        command = [*other, *HIL, "train", *recipe, "--out", f"{folder}/p.onnx"]
         with subprocess.Popen(
             command, stderr=subprocess.DEVNULL, env=os.environ | {"HIL_HOME": folder}
         ) as process:
@@ -89,12 +84,27 @@ class Dashboards:
         assert self.views > 4, "the viewers got no data"
 
 
-def compare(name, rate_hz, seconds, beside=(), floor=True):
-    empty = f"floor {measure_floor(rate_hz, seconds)['missed_share']:.3%}" if floor else ""
-    run = measure_service(at_rate(load_rig(), rate_hz), seconds, beside=beside)
-    latency, priority = run["latency_us"], run["granted"]["priority"]
-    figures = f"latency {latency['p50']}/{latency['p99']} µs, CPU {run['cpu_share']:.1%}, priority {priority}"
-    print(f"{name}: missed {run['missed_share']:.3%} {empty}; {figures}; {run['state']}", flush=True)
+def compare(name, rate_hz, seconds, load=nullcontext, companions=tuple, floor=True):
+    rig, floors, runs = at_rate(load_rig(), rate_hz), [], []
+    for _ in range(ROUNDS):
+        with load():
+            if floor:
+                floors.append(measure_floor(rate_hz, seconds)["missed_share"])
+            runs.append(measure_service(rig, seconds, beside=companions()))
+
+    def spread(shares):
+        return f"{median(shares):.3%} ({min(shares):.3%} to {max(shares):.3%})"
+
+    latency = "/".join(str(median(run["latency_us"][key] for run in runs)) for key in ("p50", "p99"))
+    parts = [
+        f"missed {spread([run['missed_share'] for run in runs])}",
+        *([f"floor {spread(floors)}"] if floors else []),
+        f"latency {latency} µs",
+        f"CPU {median(run['cpu_share'] for run in runs):.1%}",
+        f"priority {runs[0]['granted']['priority']}",
+        f"{sum(run['state'] == 'stopped' for run in runs)} stopped",
+    ]
+    print(f"{name}:", "; ".join(parts), flush=True)
 
 
 def main(seconds="60", *cases):
@@ -106,15 +116,16 @@ def main(seconds="60", *cases):
                 [*drop, "prlimit", "--rtprio=0", sys.executable, __file__, str(seconds), "1000"], check=True
             )
         elif case == "training":
-            with training():
-                compare("1000 Hz beside training", 1000, seconds)
+            compare("1000 Hz beside training", 1000, seconds, training)
         elif case == "dashboards":
             compare("1000 Hz, no dashboard", 1000, seconds, floor=False)
-            compare("1000 Hz, five dashboards", 1000, seconds, (Dashboards(),), floor=False)
-        else:
             compare(
-                f"{case} Hz", float(case), min(seconds, 20) if case == "50" else seconds, floor=case != "50"
+                "1000 Hz, five dashboards", 1000, seconds, companions=lambda: (Dashboards(),), floor=False
             )
+        elif case == "50":  # for its CPU share, which needs no long run
+            compare("50 Hz", 50, min(seconds, 10), floor=False)
+        else:
+            compare(f"{case} Hz", float(case), seconds)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import typer
 
 from hil.cli import options as o
 
-RATES_HZ = (50.0, 250.0, 1000.0, 2000.0, 4000.0)
+RATES_HZ = (50.0, 250.0, 1000.0, 2000.0, 4000.0, 8000.0)
 PHASES_AT_HZ = 1000.0
 
 
