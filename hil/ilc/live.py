@@ -11,7 +11,7 @@ from hil.audit import audited
 from hil.errors import BadInput, HilError, Refused
 from hil.home import Home
 from hil.ilc.trials import Trial, trial_ticks
-from hil.lifecycle.selection import Selection
+from hil.lifecycle.selection import PHYSICAL, Selection
 from hil.recording import open_run
 from hil.recording.run import Run
 from hil.reference import Reference
@@ -38,6 +38,7 @@ class LiveTrials:
         self._problem: str | None = None
         self._asked_to_arm = False
         self.logs: list[str] = []
+        self.physical = True  # until a trial's drives have shown that they are not
 
     def __call__(self, table: Array) -> Trial:
         number, self._asked_to_arm = len(self.logs) + 1, False
@@ -52,6 +53,7 @@ class LiveTrials:
                 with service:
                     summary = service.wait([self] if options.fast else [self, self._line])
                 self.logs.append(summary["log"])
+                self.physical &= summary["evidence"] == PHYSICAL
                 stopped = summary["reason"] if summary["state"] == "stopped" else None
                 if not (problem := self._interference() or stopped or summary["problem"]):
                     return read_trial(open_run(summary["log"]), self._rig, self._reference)

@@ -57,13 +57,12 @@ def learn(
         f"cut-off {cutoff_hz:.3g} Hz, convergence factor "
         f"{learner.convergence.factor:.2f}."
     )
-    logs: list[str] = []
+    live = None
     run_trial: RunTrial
     if series.live:
         from hil.ilc.live import LiveTrials
 
-        run_trial = LiveTrials(home, rig, reference, series.live, selection)
-        logs = run_trial.logs
+        run_trial = live = LiveTrials(home, rig, reference, series.live, selection)
     else:
         run_trial = SimulatedTrials(rig, reference, policy, rig.config.plant.fidelity, series.seed)
 
@@ -79,7 +78,7 @@ def learn(
             trace=reference.name,
             trace_digest=reference.digest,
             columns=columns_of(rig),
-            hardware=series.hardware,
+            hardware=live is not None and live.physical,
             policy=policy_id,
             method=series.law.method,
             trials=best + 1,
@@ -106,5 +105,5 @@ def learn(
         "gain": learner.update.gain,
         "cutoff_hz": cutoff_hz,
         "convergence_factor": learner.convergence.factor,
-        "logs": logs,
+        "logs": live.logs if live else [],
     }

@@ -8,6 +8,7 @@ import pytest
 from hil.audit import audit
 from hil.home import Home
 from hil.ilc.live import LiveTrials, read_trial
+from hil.ilc.store import listing
 from hil.ilc.trials import empty_table
 from hil.lifecycle.selection import Selection
 from hil.recording import open_run
@@ -78,4 +79,6 @@ def test_on_a_wire_only_arm_moves_the_rig_and_stop_ends_the_series(options):
         result = json.loads(hil("ilc", *options, "--arm", "--trials", "2").stdout)
     first, second = (open_run(log) for log in result["logs"])
     assert (len(result["mae"]), second.evidence) == (2, "emulated")
+    stored = {row["id"]: row["hardware"] for row in listing(Home(), load_rig("single-drive"))}
+    assert stored == {result["feedforward"]: False}
     assert not first.field("feedforward").any() and np.abs(second.field("feedforward")).max() > 0.1
