@@ -30,7 +30,7 @@ faults: .venv/.run
 	$(BIN)/hil faults --injections 1000 --hostile 1000 --healthy-hours 100 --jobs 4
 
 bench: .venv/.bench
-	for name in peers rates simulators commands; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in peers rates simulators commands every_command; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 endurance: .venv/.dev
 	$(BIN)/python benchmarks/endurance.py lock-step

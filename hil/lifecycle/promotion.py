@@ -119,7 +119,7 @@ def _shadow(where: str, evidence: Evidence) -> Finding:
 def _against_base(where: str, found: Comparison, loss_bound: float) -> Finding:
     gates = (
         (found.error <= -GAIN_MIN, "does not beat the base"),
-        (found.interventions <= found.base_interventions, "needs more interventions"),
+        (found.interventions <= found.base_interventions, "brings more interventions than the base"),
         (found.loss <= loss_bound, f"raises losses by more than {loss_bound:.0%}"),
     )
     failed = [text for passed, text in gates if not passed]

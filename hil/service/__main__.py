@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from hil.service.plan import Plan
+from hil.startup import collect_less
 from safety.messages import address
 
 
@@ -23,6 +24,7 @@ def main(role: str, sockets: str) -> int:
     # The recorder ends with the run, and must outlast a signal to the whole group to record that end.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN if role == "recorder" else signal.SIG_DFL)
+    collect_less()
     plan = Plan.read(sockets)
     try:
         if role == "supervisor":

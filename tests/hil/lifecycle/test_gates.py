@@ -80,7 +80,7 @@ def test_only_a_trip_that_a_residual_can_cause_counts_against_it(base, cause, bl
     [
         ("loss_w", 1.05, True, "error -16"),
         ("loss_w", 1.15, False, "raises losses by more than 10%"),
-        ("interventions", 1, False, "needs more interventions"),
+        ("interventions", 1, False, "brings more interventions than the base"),
         ("short", 1, None, "shares only 50%"),
         ("no gain", 1, False, "does not beat the base"),
     ],
