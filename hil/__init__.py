@@ -1,3 +1,3 @@
 """Real-time hardware-in-the-loop control with a bounded, learned correction."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
