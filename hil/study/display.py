@@ -15,8 +15,7 @@ from hil.training.excess import shares_above_base
 LEGEND = (
     "Improvement is the reduction of the mean absolute error on the test trace, against the base cascade: the "
     "mean over seeds ± its 95 % confidence interval. Worst epoch is the most by which the error exceeded the "
-    "base's while exploring, as a share of the base's mean error over the whole training. A failed seed counts "
-    "as no improvement."
+    "base's while exploring, leaving out epochs at rest. A failed seed counts as no improvement."
 )
 
 
@@ -84,7 +83,7 @@ def _learning_curve(variant: Variant, results: Results) -> Plot | None:
         return None
     hours = (1 + np.arange(len(epochs))) * variant.jobs[0].epoch_s / 3600
     mean, low, high = 100 * np.array([(epoch.mean, epoch.low, epoch.high) for epoch in epochs]).T
-    plot = Plot(variant.name, "plant hours", "error above base, % of its mean")
+    plot = Plot(variant.name, "plant hours", "error above base, %")
     return plot.band(hours, low, high).line(hours, mean).hline(0, "base")
 
 

@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from hil.study.plan import Study, Variant
 from hil.study.results import Results
 from hil.study.trial import Outcome, Result
-from hil.training.excess import worst_epoch, worst_ratio
+from hil.training.excess import worst_epoch
 
 CONFIDENCE = 0.95
 
@@ -74,7 +74,7 @@ def summarise_variant(variant: Variant, results: Results) -> VariantSummary:
         improvements=[result.final.improvement for result in done],
         checkpoints={h: _improvement(r.checkpoints.get(h, Outcome()) for r in done) for h in hours},
         worst_epoch_excess=Estimate.of(worst_epoch(result.epochs) for result in done),
-        worst_epoch_excess_with_rest=Estimate.of(worst_ratio(result.epochs) for result in done),
+        worst_epoch_excess_with_rest=Estimate.of(worst_epoch(r.epochs, with_rest=True) for r in done),
         extra_loss=Estimate.of(result.final.extra_loss for result in done),
         interventions=sum(result.final.interventions for result in done),
         plant_hours=Estimate.of(result.plant_hours or None for result in done).mean,

@@ -1,7 +1,6 @@
 """What exploring costs: the error during training against the base cascade's on the same stretch of trace."""
 
 from collections import defaultdict
-from statistics import fmean
 
 import numpy as np
 
@@ -12,23 +11,19 @@ from hil.training.base_layers import context_dtype
 from policies.learning.task import Transitions
 
 EPOCH_S = 75.0  # as in Staessens et al. (2023)
+# Where the base's error is below this share of its mean, the rig is at rest and a ratio means little.
+AT_REST = 0.1
 
 Epochs = list[tuple[float, float]]  # of each whole epoch: the mean error, and the base's
 
 
-def shares_above_base(epochs: Epochs) -> list[float]:
-    """Of the base's mean error over all epochs. Its error in any one can be near zero, as at rest."""
-    usual = fmean(base for _, base in epochs) if epochs else 0.0
-    return [(error - base) / usual for error, base in epochs] if usual else []
+def shares_above_base(epochs: Epochs, with_rest: bool = False) -> list[float | None]:
+    floor = 0.0 if with_rest or not epochs else AT_REST * sum(base for _, base in epochs) / len(epochs)
+    return [error / base - 1 if base > floor else None for error, base in epochs]
 
 
-def worst_epoch(epochs: Epochs) -> float | None:
-    return max(shares_above_base(epochs), default=None)
-
-
-def worst_ratio(epochs: Epochs) -> float | None:
-    """As a share of the base's error in the same epoch."""
-    return max((error / base - 1 for error, base in epochs if base), default=None)
+def worst_epoch(epochs: Epochs, with_rest: bool = False) -> float | None:
+    return max((share for share in shares_above_base(epochs, with_rest) if share is not None), default=None)
 
 
 class Excess:

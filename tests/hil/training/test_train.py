@@ -12,7 +12,7 @@ from hil.evaluation.score import Scorer
 from hil.reference import Reference
 from hil.rigs.rig import Rig, load_rig
 from hil.simulator import Simulation
-from hil.training.excess import Excess, shares_above_base, worst_epoch, worst_ratio
+from hil.training.excess import Excess, shares_above_base, worst_epoch
 from hil.training.learners import first_policy, new_learner
 from hil.training.recipes import load_recipe
 from hil.training.simulated import LearnerRun, learn
@@ -124,9 +124,9 @@ def test_the_excess_of_a_residual_is_against_the_base_on_the_same_stretch(rig):
     excess = Excess(rig, reference, True, 360, epoch_s=30)
     excess.add(trained(idle, recipe, reference)[1])
     assert excess.plant_hours == pytest.approx(0.1)
-    assert shares_above_base(excess.epochs()) == pytest.approx([0] * 12, abs=1e-9)
-    epochs = [(1.1, 1.0), (0.5, 0.499), (0.003, 0.001)]
-    assert (worst_epoch(epochs), worst_ratio(epochs)) == pytest.approx((0.2, 2))
+    assert shares_above_base(excess.epochs(), with_rest=True) == pytest.approx([0] * 12, abs=1e-9)
+    epochs = [(1.1, 1.0), (0.5, 1.0), (0.003, 0.001)]
+    assert (worst_epoch(epochs), worst_epoch(epochs, with_rest=True)) == pytest.approx((0.1, 2))
 
 
 def test_a_rig_in_plain_python_with_other_levels_trains(rig):
