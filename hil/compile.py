@@ -24,6 +24,7 @@ from hil.plain import plain_record
 Function = Callable[..., Any]
 
 _copies: dict[tuple[str, bool], Function] = {}
+_dtypes: dict[Any, Any] = {}
 
 
 def _code_objects(code: CodeType) -> Iterator[CodeType]:
@@ -155,6 +156,8 @@ def bind(
     """Compile `function(record, *rest)` and fix its first argument, which must come from `new_record`."""
     if not jit:
         return partial(compile_for(function, (), bindings, jit), plain_record(record.base))
-    # numba takes in an array of one record several times faster than the record itself.
-    entry = compile_for(_on_first, (record.base, *rest), {**bindings, _target: function}, jit)
-    return partial(entry, record.base)
+    # numba takes in an array of one record several times faster than the record itself. It also compares,
+    # on each call and field by field, a dtype that is not the very object that it saw first.
+    records = record.base.view(_dtypes.setdefault(record.base.dtype, record.base.dtype))
+    entry = compile_for(_on_first, (records, *rest), {**bindings, _target: function}, jit)
+    return partial(entry, records)
