@@ -27,7 +27,7 @@ mutants: .venv/.dev
 	$(BIN)/mutmut results
 
 faults: .venv/.run
-	$(BIN)/hil faults --injections 1000 --hostile 1000 --healthy-hours 100 --jobs 4
+	$(BIN)/hil faults --injections 1000 --hostile 1000 --healthy-hours 100 --jobs 5
 
 bench: .venv/.bench
 	for name in peers rates simulators commands every_command; do $(BIN)/python benchmarks/$$name.py || exit; done
