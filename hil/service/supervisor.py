@@ -135,7 +135,7 @@ class Assembly:
         return {}
 
     def status(self, request: Request | None = None) -> Message:
-        """Plain lists throughout: with cold caches, each numpy operation takes a tenth of a 4 kHz period."""
+        """Plain lists throughout: with cold caches, numpy's operations would not fit between ticks at 4 kHz."""
         at, controls = {name: view.tolist()[0] for name, view in self._at.items()}, self.controls
         running, age_max_s = controls.state == State.RUNNING, self.rig.limits.feedback_age_s
         drives = zip(at["age"], at["speed"], at["standstill"], strict=True)
